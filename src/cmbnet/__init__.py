@@ -1,0 +1,1 @@
+"""Clean CMB maps from multi-frequency sky maps."""

@@ -1,0 +1,1 @@
+"""Bands, beams and noise."""

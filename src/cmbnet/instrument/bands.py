@@ -1,0 +1,98 @@
+"""An instrument's bands and beams."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from cmbnet.errors import CmbnetError
+from cmbnet.settings import Settings
+from cmbnet.sphere.beams import gaussian_beam
+
+
+class Band(Settings):
+    """One frequency channel. Tables are held by value, so a checkpoint needs no file."""
+
+    name: str
+    ghz: PositiveFloat
+    fwhm_arcmin: NonNegativeFloat
+    depth_uk_arcmin: PositiveFloat
+    pol_depth_uk_arcmin: PositiveFloat | None = None
+    """The depth in Q and in U; None for a band that doesn't measure polarization."""
+    ell_knee: NonNegativeFloat = 0
+    alpha: PositiveFloat = 1.5
+    """1/f noise has N_ℓ ∝ 1 + (ell_knee / ℓ)^alpha."""
+    beam: tuple[float, ...] | None = Field(None, repr=False)
+    """A measured B_ℓ from ℓ = 0, used instead of the Gaussian."""
+    bandpass: tuple[tuple[PositiveFloat, NonNegativeFloat], ...] | None = Field(None, repr=False)
+    """(GHz, transmission of intensity) samples, used instead of `ghz` alone."""
+    mjy_sr_per_k: PositiveFloat | None = None
+    """The archive's conversion for maps in MJy/sr."""
+
+
+class Instrument(Settings):
+    """Bands in the order in which their maps are given, and the Gaussian beam of the cleaned map."""
+
+    name: str
+    bands: tuple[Band, ...] = Field(min_length=1)
+    target_fwhm_arcmin: NonNegativeFloat
+    default_bands: tuple[str, ...] | None = None
+    """The bands that are used unless others are asked for; None for all."""
+    smoothed_fwhm_arcmin: PositiveFloat | None = None
+    """The Gaussian beam that the maps were brought to after observation, noise included."""
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if len(set(self.names)) < len(self.names):
+            raise ValueError("two bands have the same name")
+        if unknown := set(self.default_bands or ()) - set(self.names):
+            raise ValueError(f"default_bands names {sorted(unknown)}, which are not among the bands")
+        return self
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(band.name for band in self.bands)
+
+    def select(self, names: tuple[str, ...] | None = None) -> Self:
+        """The instrument with only the named bands, or its default ones, in the instrument's order."""
+        names = names or self.default_bands or self.names
+        if unknown := [name for name in names if name not in self.names]:
+            raise CmbnetError(f"{self.name} has no band {unknown[0]}: choose from {', '.join(self.names)}")
+        return self.replace(bands=tuple(band for band in self.bands if band.name in names), default_bands=None)
+
+    def without_beams(self) -> Self:
+        """The same frequencies, seen with perfect resolution."""
+        bands = tuple(band.replace(fwhm_arcmin=0, beam=None) for band in self.bands)
+        return self.replace(bands=bands, target_fwhm_arcmin=0, smoothed_fwhm_arcmin=None)
+
+    def target_beam(self, lmax: int, *, spin: int = 0) -> np.ndarray:
+        return gaussian_beam(self.target_fwhm_arcmin, lmax, spin=spin)
+
+    def beams(self, lmax: int, *, spin: int = 0) -> np.ndarray:
+        """(band, ℓ): the beam of the sky signal in each map."""
+        if self.smoothed_fwhm_arcmin:
+            return np.tile(gaussian_beam(self.smoothed_fwhm_arcmin, lmax, spin=spin), (len(self.bands), 1))
+        return self._optical_beams(lmax, spin)
+
+    def noise_windows(self, lmax: int, *, spin: int = 0) -> np.ndarray:
+        """(band, ℓ): what smoothing after observation did to the noise; ones if there was none."""
+        if not self.smoothed_fwhm_arcmin:
+            return np.ones((len(self.bands), lmax + 1))
+        optical = self._optical_beams(lmax, spin)
+        return np.divide(self.beams(lmax, spin=spin), optical, out=np.zeros_like(optical), where=optical > 0)
+
+    def depths_uk_arcmin(self, *, spin: int = 0) -> np.ndarray:
+        """(band,): the white noise level in T, or in each of Q and U."""
+        if spin and (blind := [band.name for band in self.bands if band.pol_depth_uk_arcmin is None]):
+            raise CmbnetError(f"{self.name} band {blind[0]} has no pol_depth_uk_arcmin, so it can't be used for Q or U")
+        return np.array([band.pol_depth_uk_arcmin if spin else band.depth_uk_arcmin for band in self.bands])
+
+    def _optical_beams(self, lmax: int, spin: int) -> np.ndarray:
+        return np.stack(
+            [
+                gaussian_beam(band.fwhm_arcmin, lmax, spin=spin)
+                if band.beam is None
+                else np.interp(np.arange(lmax + 1), np.arange(len(band.beam)), band.beam, right=0)
+                for band in self.bands
+            ]
+        )

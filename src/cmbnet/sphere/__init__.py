@@ -1,0 +1,1 @@
+"""Maps on the sphere: transforms, beams, layouts, masks, spectra and FITS files."""

@@ -1,0 +1,85 @@
+"""Spherical harmonic transforms on ducc0.
+
+Maps are (..., stokes, pixel) in RING order and coefficients are (..., stokes, alm) in healpy's order. A stokes axis
+of length 1 is T, and one of length 2 is (Q, U) or (E, B). Precision follows the input: float32 is twice as fast.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import ducc0
+import numpy as np
+
+from cmbnet.resources import threads
+
+
+def nside_of(maps: np.ndarray) -> int:
+    """The resolution of maps whose last axis is the whole sky."""
+    return math.isqrt(maps.shape[-1] // 12)
+
+
+def lmax_of(alm: np.ndarray) -> int:
+    """The band limit of coefficients with mmax = lmax."""
+    return (math.isqrt(8 * alm.shape[-1] + 1) - 3) // 2
+
+
+@lru_cache(maxsize=16)
+def alm_ell(lmax: int) -> np.ndarray:
+    """The multipole of each coefficient."""
+    return np.concatenate([np.arange(m, lmax + 1, dtype=np.int32) for m in range(lmax + 1)])
+
+
+@lru_cache(maxsize=16)
+def _rings(nside: int) -> dict[str, Any]:
+    return dict(ducc0.healpix.Healpix_Base(nside, "RING").sht_info())
+
+
+def _spin(array: np.ndarray) -> int:
+    return {1: 0, 2: 2}[array.shape[-2]]
+
+
+def synthesis(alm: np.ndarray, nside: int) -> np.ndarray:
+    """Maps from coefficients."""
+    maps = np.empty((*alm.shape[:-1], 12 * nside**2), alm.real.dtype)
+    for i in np.ndindex(alm.shape[:-2]):
+        ducc0.sht.synthesis(
+            alm=alm[i], map=maps[i], lmax=lmax_of(alm), spin=_spin(alm), nthreads=threads(), **_rings(nside)
+        )
+    return maps
+
+
+def analysis(maps: np.ndarray, lmax: int, *, iterations: int = 0) -> np.ndarray:
+    """Coefficients from maps. Each Jacobi iteration costs two more transforms, and matters above 2 Nside."""
+    nside = nside_of(maps)
+    alm = np.empty((*maps.shape[:-1], (lmax + 1) * (lmax + 2) // 2), np.result_type(maps, np.complex64))
+    for i in np.ndindex(maps.shape[:-2]):
+        ducc0.sht.adjoint_synthesis(
+            map=maps[i], alm=alm[i], lmax=lmax, spin=_spin(maps), nthreads=threads(), **_rings(nside)
+        )
+    alm *= 4 * np.pi / maps.shape[-1]
+    for _ in range(iterations):
+        alm += analysis(maps - synthesis(alm, nside), lmax)
+    return alm
+
+
+def filter_alm(alm: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Multiply by a function of ℓ. The window's leading axes broadcast against those of `alm`."""
+    return alm * np.take(window.astype(alm.real.dtype), alm_ell(lmax_of(alm)), axis=-1)
+
+
+def truncate_alm(alm: np.ndarray, lmax: int) -> np.ndarray:
+    """The coefficients up to `lmax`, padded with zeros where it is higher than theirs."""
+    if lmax <= lmax_of(alm):
+        return alm[..., alm_ell(lmax_of(alm)) <= lmax]
+    padded = np.zeros((*alm.shape[:-1], alm_ell(lmax).size), alm.dtype)
+    padded[..., alm_ell(lmax) <= lmax_of(alm)] = alm
+    return padded
+
+
+def white_alm(lmax: int, rng: np.random.Generator, *, shape: tuple[int, ...] = (1,)) -> np.ndarray:
+    """Single-precision coefficients of real Gaussian fields with C_ℓ = 1."""
+    alm = rng.standard_normal((*shape, 2 * alm_ell(lmax).size), np.float32).view(np.complex64)
+    alm[..., : lmax + 1].imag = 0
+    alm[..., lmax + 1 :] *= math.sqrt(0.5)
+    return alm
