@@ -1,0 +1,176 @@
+"""Pictures of HEALPix maps: the whole sky, a patch, and small cut-outs. NaN is drawn grey."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import ducc0
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+
+from cmbnet.report.canvas import WIDTH_INCHES, blank, literal
+from cmbnet.sphere.transforms import nside_of
+
+Position = tuple[float, float]
+"""Galactic longitude and latitude, in degrees."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One RING map and how to colour it."""
+
+    title: str
+    values: np.ndarray
+    limit: float | None = None
+    """The end of the colour scale; by default `colour_limit` of what is shown."""
+    unit: str = "µK"
+    signed: bool = True
+    """False for a quantity such as an error, whose scale starts at zero."""
+
+
+def colour_limit(values: np.ndarray) -> float:
+    """A scale that 1% of the finite values exceed."""
+    finite = np.abs(values[np.isfinite(values)])
+    return (float(np.percentile(finite, 99)) if finite.size else 0.0) or 1.0
+
+
+def sky_maps(panels: Sequence[Panel], *, kept: np.ndarray | None = None, columns: int | None = None) -> Figure:
+    """Mollweide views, or close-ups if the `kept` pixels are a patch. The others are grey."""
+    patch = None if kept is None else _patch(kept)
+    columns = columns or min(len(panels), 2 if patch is None else 4 if len(panels) == 4 else 3)
+    rows = -(-len(panels) // columns)
+    side = min(WIDTH_INCHES / columns, 9.0 if patch is None else 4.5)
+    directions = _mollweide(round(130 * side)) if patch is None else _azimuthal(*patch, cells=round(130 * side))
+    aspect = directions.shape[0] / directions.shape[1]
+    figure = blank(rows * (side * aspect + 0.75) + 0.2, width=side * columns)
+    for i, panel in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, i + 1)
+        image = _draw(axes, panel, _pixels(directions, nside_of(panel.values)), kept)
+        axes.set_title(literal(panel.title), fontsize=10)
+        bar = figure.colorbar(
+            image, cax=axes.inset_axes((0.2, -0.03 / aspect - 0.02, 0.6, 0.025 / aspect)), location="bottom"
+        )
+        bar.ax.tick_params(labelsize=8)
+        bar.ax.text(1.02, 0.5, literal(panel.unit), transform=bar.ax.transAxes, va="center", fontsize=8)
+    return figure
+
+
+def cutouts(
+    panels: Sequence[Panel],
+    *,
+    kept: np.ndarray | None = None,
+    centres: Sequence[Position] | None = None,
+    size_deg: float = 3.0,
+) -> Figure:
+    """A row of gnomonic squares for each panel, with north up; by default at `cutout_centres`."""
+    nside = nside_of(panels[0].values)
+    centres = centres or cutout_centres(np.ones(12 * nside**2, bool) if kept is None else kept)
+    views = np.stack([_pixels(_gnomonic(_direction(*centre), size_deg), nside) for centre in centres])
+    side = (WIDTH_INCHES - 1.2) / max(len(centres), 5)
+    figure = blank(side * len(panels) + 0.5, width=side * len(centres) + 1.2)
+    grid = figure.subplots(len(panels), len(centres), squeeze=False)
+    for row, panel in zip(grid, panels, strict=True):
+        limit = panel.limit or colour_limit(_sample(panel.values, views, kept))
+        for axes, pixels in zip(row, views, strict=True):
+            image = _draw(axes, panel, pixels, kept, limit=limit)
+        row[0].text(-0.06, 0.5, literal(panel.title), transform=row[0].transAxes, rotation=90, ha="right", va="center")
+        bar = figure.colorbar(image, cax=row[-1].inset_axes((1.05, 0.05, 0.05, 0.9)), label=literal(panel.unit))
+        bar.ax.tick_params(labelsize=8)
+    for axes, (longitude, latitude) in zip(grid[0], centres, strict=True):
+        axes.set_title(f"l = {round(longitude) % 360}°, b = {round(latitude)}°", fontsize=9)
+    return figure
+
+
+def cutout_centres(kept: np.ndarray, count: int = 5) -> list[Position]:
+    """Kept places at evenly spaced latitudes from north to south, each amid the kept pixels of its latitude."""
+    base = ducc0.healpix.Healpix_Base(nside_of(kept), "RING")
+    colatitude, longitude = np.degrees(base.pix2ang(_thinned(kept))).T
+    latitude = 90 - colatitude
+    centres = []
+    for wanted in np.interp(np.linspace(0.06, 0.94, count), (0, 1), (latitude.max(), latitude.min())):
+        distance = np.abs(latitude - wanted)
+        near = np.flatnonzero(distance <= distance.min() + 0.3)
+        # A whole ring has no middle, and the small pull then picks the longitude of the Galactic centre.
+        middle = np.angle(np.exp(1j * np.radians(longitude[near])).mean() + 0.15)
+        best = near[np.argmax(np.cos(np.radians(longitude[near]) - middle))]
+        centres.append((float(longitude[best]), float(latitude[best])))
+    return centres
+
+
+def _thinned(kept: np.ndarray) -> np.ndarray:
+    pixels = np.flatnonzero(kept)
+    return pixels[:: 1 + pixels.size // 400_000]
+
+
+def _patch(kept: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """The centre and angular radius of the kept pixels, if they fit well inside a hemisphere."""
+    if kept.mean() > 0.3:
+        return None
+    directions = ducc0.healpix.Healpix_Base(nside_of(kept), "RING").pix2vec(_thinned(kept))
+    centre = directions.mean(axis=0)
+    centre /= np.linalg.norm(centre) + 1e-30
+    radius = np.arccos(np.clip(directions @ centre, -1, 1).min()) + 1 / nside_of(kept)
+    return (centre, radius) if radius < np.radians(70) else None
+
+
+def _direction(longitude_deg: float, latitude_deg: float) -> np.ndarray:
+    return np.asarray(ducc0.healpix.ang2vec(np.radians([90 - latitude_deg, longitude_deg])))
+
+
+def _offsets(centre: np.ndarray, half_width: float, cells: int) -> np.ndarray:
+    """(row, column, 3): a square in the tangent plane, with north up and, as seen from inside, east to the left."""
+    longitude = np.arctan2(centre[1], centre[0])
+    east = np.array([-np.sin(longitude), np.cos(longitude), 0])
+    steps = np.linspace(half_width, -half_width, cells)
+    return steps[:, None, None] * np.cross(centre, east) + steps[None, :, None] * east
+
+
+def _gnomonic(centre: np.ndarray, size_deg: float) -> np.ndarray:
+    return centre + _offsets(centre, np.tan(np.radians(size_deg / 2)), 200)
+
+
+def _azimuthal(centre: np.ndarray, radius: float, *, cells: int) -> np.ndarray:
+    """The equidistant projection, which distorts a wide patch far less than the gnomonic one."""
+    offsets = _offsets(centre, radius, cells)
+    angle = np.linalg.norm(offsets, axis=-1, keepdims=True)
+    return np.cos(angle) * centre + np.sinc(angle / np.pi) * offsets
+
+
+def _mollweide(width: int) -> np.ndarray:
+    """(row, column, 3) directions; NaN outside the ellipse."""
+    x, y = (1 - (2 * np.arange(cells) + 1) / cells for cells in (width, width // 2))
+    auxiliary = np.arcsin(y)[:, None]
+    z = (2 * auxiliary + np.sin(2 * auxiliary)) / np.pi
+    longitude = np.pi * x / np.cos(auxiliary)
+    longitude[np.abs(longitude) > np.pi] = np.nan
+    across = np.sqrt(1 - z**2)
+    return np.stack(np.broadcast_arrays(across * np.cos(longitude), across * np.sin(longitude), z), axis=-1)
+
+
+def _pixels(directions: np.ndarray, nside: int) -> np.ndarray:
+    """The pixel that each cell shows; -1 off the sky."""
+    on_sky = np.isfinite(directions[..., 0])
+    pixels = np.full(on_sky.shape, -1)
+    pixels[on_sky] = ducc0.healpix.Healpix_Base(nside, "RING").vec2pix(directions[on_sky])
+    return pixels
+
+
+def _sample(values: np.ndarray, pixels: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+    shown = pixels >= 0 if kept is None else (pixels >= 0) & kept[pixels]
+    return np.where(shown, values[pixels], np.nan)
+
+
+def _draw(
+    axes: Axes, panel: Panel, pixels: np.ndarray, kept: np.ndarray | None, *, limit: float | None = None
+) -> AxesImage:
+    image = _sample(panel.values, pixels, kept)
+    limit = limit or panel.limit or colour_limit(image)
+    colours = colormaps["RdBu_r" if panel.signed else "viridis"].with_extremes(bad="#cfd3da")
+    scale = Normalize(-limit if panel.signed else 0, limit)
+    rgba = colours(scale(image), bytes=True)
+    rgba[pixels < 0] = 255
+    axes.set_axis_off()
+    return axes.imshow(rgba, cmap=colours, norm=scale, interpolation="nearest")
