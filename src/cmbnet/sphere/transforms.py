@@ -58,8 +58,10 @@ def analysis(maps: np.ndarray, lmax: int, *, iterations: int = 0) -> np.ndarray:
             map=maps[i], alm=alm[i], lmax=lmax, spin=_spin(maps), nthreads=threads(), **_rings(nside)
         )
     alm *= 4 * np.pi / maps.shape[-1]
-    for _ in range(iterations):
-        alm += analysis(maps - synthesis(alm, nside), lmax)
+    for i in range(iterations):
+        # Above 2.5 Nside the polar rings count some modes twice. A whole step only flips that error's sign.
+        step = 0.5 if i == 0 and lmax > 2.5 * nside else 1.0
+        alm += step * analysis(maps - synthesis(alm, nside), lmax)
     return alm
 
 
