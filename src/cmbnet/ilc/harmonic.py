@@ -1,0 +1,48 @@
+"""Weights that are the same all over the sky: one set (pixel ILC), or one per multipole (harmonic ILC)."""
+
+import numpy as np
+
+from cmbnet.sphere.transforms import lmax_of
+
+FLOOR = 1e-5
+"""CMB-free power below this fraction of the reference's is rounding or aliasing of the CMB, and isn't fitted."""
+MODES = 1500.0
+WIDTH = 0.1
+
+
+def covariance(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """(stokes, ℓ, channel, channel): sums over m of products of the channels, with the reference first."""
+    lmax = lmax_of(reference)
+    channels = np.concatenate([reference[None], free]).swapaxes(0, 1)
+    m = np.arange(lmax + 1)
+    m_start = m * (2 * lmax + 1 - m) // 2
+    sums = np.zeros((len(channels), lmax + 1, len(free) + 1, len(free) + 1))
+    for ell in range(2, lmax + 1):
+        modes = np.ascontiguousarray(channels[..., m_start[: ell + 1] + ell], np.complex128)
+        modes[..., 1:] *= np.sqrt(2)
+        real = modes.view(np.float64)
+        sums[:, ell] = real @ real.swapaxes(1, 2)
+    return sums
+
+
+def regress(sums: np.ndarray) -> np.ndarray:
+    """(..., channel): the multiples of the CMB-free channels that best explain the reference."""
+    free = sums[..., 1:, 1:]
+    own = np.diagonal(free, axis1=-1, axis2=-2)
+    ridge = FLOOR * sums[..., :1, 0] + 1e-12 * own + 1e-200
+    return np.linalg.solve(free + ridge[..., None] * np.eye(own.shape[-1]), sums[..., 1:, :1])[..., 0]
+
+
+def pixel_weights(sums: np.ndarray) -> np.ndarray:
+    """(stokes, ℓ, channel), all alike: the least variance of the map (Bennett et al. 2003), or of Q and U together."""
+    return np.broadcast_to(regress(sums.sum(axis=(0, 1))), (*sums.shape[:2], sums.shape[-1] - 1))
+
+
+def harmonic_weights(sums: np.ndarray, sky_fraction: float) -> np.ndarray:
+    """(stokes, ℓ, channel): the least power around each multipole (Tegmark et al. 2003), in E and B apart."""
+    ell = np.arange(sums.shape[1])
+    modes = MODES * max(sums.shape[-1] - 1, 1) / sky_fraction
+    # ℓ² counts modes, so a Gaussian in it holds as many at every ℓ, until the relative width takes over.
+    sigma = np.hypot(modes, 2 * WIDTH * ell**2)
+    kernel = np.exp(-0.5 * ((ell[:, None] ** 2 - ell**2) / sigma[:, None]) ** 2)
+    return regress((kernel @ sums.reshape(*sums.shape[:2], -1)).reshape(sums.shape))
