@@ -35,6 +35,12 @@ def _rings(nside: int) -> dict[str, Any]:
     return dict(ducc0.healpix.Healpix_Base(nside, "RING").sht_info())
 
 
+def pixel_sin_latitude(nside: int) -> np.ndarray:
+    """sin b of each pixel."""
+    rings = _rings(nside)
+    return np.repeat(np.cos(rings["theta"]).astype(np.float32), rings["nphi"].astype(np.int64))
+
+
 def _spin(array: np.ndarray) -> int:
     return {1: 0, 2: 2}[array.shape[-2]]
 

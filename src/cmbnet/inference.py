@@ -1,0 +1,139 @@
+"""Cleaning maps with a trained network."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cmbnet.errors import CmbnetError
+from cmbnet.nets.frontend import Frontend
+from cmbnet.simulation.survey import Survey
+from cmbnet.sphere.layout import faces, padded_face
+from cmbnet.sphere.levels import remove_zero_levels
+from cmbnet.training.settings import Run
+
+if TYPE_CHECKING:
+    from cmbnet.nets.network import Network
+
+_HALO = 32  # pixels of the neighbouring faces that the hybrid sees around each face
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """A cleaned sky: (field, pixel) RING maps in µK_CMB at the target beam, which are zero where not `kept`."""
+
+    cmb: np.ndarray
+    kept: np.ndarray
+    sigma: np.ndarray | None = None
+    """The 1σ error of each pixel, if the model gives one."""
+    outside: np.ndarray | None = None
+    """(pixel,): where the sky is unlike any in training, if the model can tell."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """A trained network, with the survey that it was trained for."""
+
+    name: str
+    survey: Survey
+    provenance: dict[str, Any]
+    network: "Network"
+
+    def clean(self, maps: np.ndarray, *, mask: np.ndarray | None = None) -> Cleaned:
+        """Clean (band, stokes, pixel) maps, or (band, pixel) ones of T, that have the bands' own beams.
+
+        Pixels where `mask` is false, and those that are NaN or UNSEEN in any band, are left out. The bands' zero
+        levels don't matter, and the cleaned T map has zero mean.
+        """
+        survey = self.survey
+        maps = np.asarray(maps, np.float32)
+        maps = maps[:, None] if maps.ndim == 2 else maps
+        shape = (len(survey.observed.bands), len(survey.stokes), 12 * survey.nside**2)
+        if maps.shape != shape:
+            raise CmbnetError(f"this model takes (band, stokes, pixel) maps of shape {shape}, not {maps.shape}")
+        kept = self._kept & (np.abs(maps) < 1e29).all(axis=(0, 1))
+        if mask is not None:
+            if np.shape(mask) != kept.shape:
+                raise CmbnetError(f"the mask has shape {np.shape(mask)}, and the maps have {kept.size} pixels")
+            kept &= np.asarray(mask) > 0.5
+        if not kept.any():
+            raise CmbnetError("no usable pixel lies in the region that this model was trained for")
+
+        cleaned = self._by_face(maps, kept) if self.network.settings.kind == "hybrid" else self._whole(maps, kept)
+        if survey.fields == "T":
+            cleaned.cmb[:, kept] -= cleaned.cmb[:, kept].mean(dtype=np.float64)
+        return cleaned
+
+    @cached_property
+    def _kept(self) -> np.ndarray:
+        return self.survey.kept()
+
+    @cached_property
+    def _frontend(self) -> Frontend:
+        return Frontend(self.survey.observed, self.survey.nside, spin=self.survey.spin)
+
+    def _whole(self, maps: np.ndarray, kept: np.ndarray) -> Cleaned:
+        from cmbnet.sphere.inpaint import inpaint
+
+        layout = self.survey.layout()
+        if (kept != self._kept).any():  # this network has seen no hole but its own mask's
+            maps = inpaint(maps, kept)
+        cmb, _, _ = self._estimate(layout.flatten(remove_zero_levels(maps, self._kept)), layout.flatten(self._kept))
+        return Cleaned(layout.unflatten(cmb) * kept, kept)
+
+    def _by_face(self, maps: np.ndarray, kept: np.ndarray) -> Cleaned:
+        nside = self.survey.nside
+        channels = self._frontend(maps, kept)
+        fields = len(self.survey.fields)
+        cmb, sigma = np.zeros((2, fields, kept.size), np.float32)
+        outside = np.zeros((1, kept.size), bool)
+        halo = min(_HALO, nside)
+        for face, own in enumerate(faces(nside)):
+            if kept[own].any():
+                pixels = padded_face(nside, face, halo)
+                images = self._estimate(np.take(channels, pixels, axis=-1), kept[pixels])
+                for sky, image in zip((cmb, sigma, outside), images, strict=True):
+                    if image is not None:
+                        sky[:, own] = image[:, halo:-halo, halo:-halo]
+        return Cleaned(cmb * kept, kept, sigma * kept, outside[0] & kept)
+
+    def _estimate(self, images: np.ndarray, kept: np.ndarray) -> list[Any]:
+        import torch
+
+        device = next(self.network.parameters()).device
+        with torch.inference_mode():
+            estimate = self.network(*(torch.from_numpy(x).to(device) for x in (images[None], kept[None, None])))
+        return [None if image is None else image[0].cpu().numpy() for image in estimate]
+
+
+def find_checkpoint(path: Path | str) -> Path:
+    """A checkpoint file itself, or the best checkpoint of a run folder."""
+    path = Path(path).expanduser()
+    for candidate in (path, path / "checkpoints" / "best.ckpt", path / "best.ckpt"):
+        if candidate.is_file():
+            return candidate
+    raise CmbnetError(f"{path} is neither a checkpoint nor a run folder with checkpoints/best.ckpt")
+
+
+def load_model(path: Path | str, *, device: str | None = None) -> Model:
+    """The model in a checkpoint or run folder, on a GPU if there is one and `device` doesn't say otherwise."""
+    path = find_checkpoint(path)
+
+    import torch
+
+    from cmbnet.nets.network import Network
+    from cmbnet.training.checkpoint import read_checkpoint
+
+    checkpoint = read_checkpoint(path)
+    record = checkpoint["cmbnet"]
+    run = Run.parse(record["run"], where=str(path))
+    network = Network(run.model.network, bands=len(run.survey.observed.bands), fields=run.survey.fields)
+    network.load_state_dict({key.removeprefix("network."): value for key, value in checkpoint["state_dict"].items()})
+    network.eval().to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    provenance = {key: record[key] for key in ("version", "step", "trained_on")}
+    return Model(run.model.name, run.survey, {**run.labels, **provenance, "sha256": sha256}, network)

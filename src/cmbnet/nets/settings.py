@@ -1,0 +1,37 @@
+"""Which network to build."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from cmbnet.settings import Settings
+
+
+class UNetSettings(Settings):
+    """The U-Net of Wang et al. 2022, which maps whole images of the bands to the CMB divided by `t_scale`."""
+
+    kind: Literal["unet"] = "unet"
+    channels: tuple[PositiveInt, ...] = Field(min_length=1)
+    encoder_kernels: tuple[Annotated[int, Field(ge=2)], ...]
+    decoder_kernels: tuple[Annotated[int, Field(ge=2)], ...]
+    t_scale: PositiveFloat = 5.0
+    mixed_precision: bool = True
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not len(self.channels) == len(self.encoder_kernels) == len(self.decoder_kernels):
+            raise ValueError("channels, encoder_kernels and decoder_kernels need one entry for each level")
+        return self
+
+
+class HybridSettings(Settings):
+    """A linear combination of the bands whose weights a small U-Net sets, trained on square crops."""
+
+    kind: Literal["hybrid"] = "hybrid"
+    channels: tuple[PositiveInt, ...] = Field((32, 48, 64), min_length=1, max_length=5)
+    crop: int = Field(64, ge=8)
+    mixed_precision: bool = True
+    x: dict[str, float] = {}
+
+
+NetworkSettings = Annotated[UNetSettings | HybridSettings, Field(discriminator="kind")]
