@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from cmbnet.errors import CmbnetError
 from cmbnet.settings import Settings
 from cmbnet.sphere.beams import gaussian_beam
+from cmbnet.units import cmb_per_rj, mjy_sr_per_k_rj
 
 
 class Band(Settings):
@@ -28,6 +29,23 @@ class Band(Settings):
     """(GHz, transmission of intensity) samples, used instead of `ghz` alone."""
     mjy_sr_per_k: PositiveFloat | None = None
     """The archive's conversion for maps in MJy/sr."""
+
+    @model_validator(mode="after")
+    def _check_bandpass(self) -> Self:
+        if self.bandpass is not None:
+            lit = [ghz for ghz, transmission in self.bandpass if transmission > 0]
+            if not lit or not min(lit) <= self.ghz <= max(lit):
+                raise ValueError(f"the bandpass transmits nothing around {self.ghz:g} GHz: give its frequencies in GHz")
+        return self
+
+    def intensity_per_k(self) -> float | None:
+        """MJy/sr per K_CMB: the archive's, or the bandpass's for a source with νI_ν constant, or None with neither."""
+        if self.mjy_sr_per_k or self.bandpass is None or len(self.bandpass) < 2:
+            return self.mjy_sr_per_k
+        ghz, transmission = np.array(sorted(self.bandpass)).T
+        ghz, transmission = ghz[ghz < 5000], transmission[ghz < 5000]
+        cmb = np.trapezoid(transmission * mjy_sr_per_k_rj(ghz) / cmb_per_rj(ghz), ghz)
+        return float(cmb / np.trapezoid(transmission * self.ghz / ghz, ghz))
 
 
 class Instrument(Settings):

@@ -1,0 +1,61 @@
+"""Bringing maps to the working resolution and to Galactic coordinates."""
+
+import ducc0
+import numpy as np
+
+from cmbnet.resources import threads
+from cmbnet.sphere import beams
+from cmbnet.sphere.inpaint import inpaint
+from cmbnet.sphere.ordering import pixel_vectors, regrade
+from cmbnet.sphere.transforms import analysis, filter_alm, nside_of, synthesis
+
+
+def resample(
+    maps: np.ndarray,
+    nside: int,
+    *,
+    valid: np.ndarray | None = None,
+    frame: str = "G",
+    pixel_window: bool = True,
+    window: np.ndarray | None = None,
+) -> np.ndarray:
+    """Maps (stokes, pixel) in frame G, C or E, as Galactic maps at an Nside no finer than theirs.
+
+    The work is done in harmonic space, up to ℓ = 3 Nside - 1, after filling the pixels outside `valid`. With
+    `pixel_window`, the maps' own pixel window is exchanged for that of `nside`. `window` is a further factor per ℓ.
+    """
+    native, lmax, spin = nside_of(maps), 3 * nside - 1, 2 * (len(maps) - 1)
+    if native == nside and frame == "G" and window is None:
+        return maps
+    if valid is not None:
+        maps = inpaint(maps, valid)
+    window = np.ones(lmax + 1) if window is None else window
+    if pixel_window:
+        window = window * beams.pixel_window(nside, lmax, spin=spin) / beams.pixel_window(native, lmax, spin=spin)
+    # HEALPix quadrature is inexact, and would scatter a large zero level into other multipoles.
+    level = maps.dtype.type(0 if spin else maps.mean(dtype=np.float64))
+    alm = filter_alm(analysis(maps - level, lmax, iterations=3 if native == nside else 1), window)
+    if frame != "G":
+        from healpy.rotator import coordsys2euler_zyz
+
+        angles = coordsys2euler_zyz([frame, "G"])
+        alm = np.stack([ducc0.sht.rotate_alm(part, lmax, *angles, nthreads=threads()) for part in alm])
+    return synthesis(alm, nside) + level
+
+
+def resample_mask(mask: np.ndarray, nside: int, *, frame: str = "G") -> np.ndarray:
+    """A boolean map as a Galactic one at any Nside. A pixel is kept only if all that it draws on is."""
+    mask = regrade(mask, nside)
+    if frame == "G" or mask.all():
+        return mask
+    from healpy import get_interp_val
+
+    return get_interp_val((~mask).astype(np.float32), *angles_in(frame, nside)) == 0
+
+
+def angles_in(frame: str, nside: int) -> tuple[np.ndarray, np.ndarray]:
+    """The colatitude and longitude, in frame C or E, of every Galactic RING pixel."""
+    from healpy import Rotator
+
+    colatitude, longitude = ducc0.healpix.vec2ang(pixel_vectors(nside) @ Rotator(coord=["G", frame]).mat.T).T
+    return colatitude, longitude
