@@ -1,0 +1,71 @@
+"""The shape of a cut: its extension, its source holes, and which pixels lie in which coarser ones."""
+
+import math
+
+import numpy as np
+from ducc0.healpix import Healpix_Base
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import splu
+from scipy.spatial import KDTree
+
+from cmbnet.resources import threads
+from cmbnet.sphere.transforms import nside_of
+
+
+def directions(nside: int, pixels: np.ndarray | None = None) -> np.ndarray:
+    """Unit vectors (pixel, 3) to pixel centres."""
+    return Healpix_Base(nside, "RING").pix2vec(np.arange(12 * nside**2) if pixels is None else pixels)
+
+
+def parents(nside: int, coarse: int) -> np.ndarray:
+    """For each pixel, the one at Nside `coarse` that contains it."""
+    nested = Healpix_Base(nside, "RING").ring2nest(np.arange(12 * nside**2), nthreads=threads())
+    nested //= (nside // coarse) ** 2
+    return Healpix_Base(coarse, "RING").nest2ring(np.arange(12 * coarse**2))[nested]
+
+
+def _adjacency(nside: int, pixels: np.ndarray) -> sparse.csr_array:
+    """Rows for `pixels`, with a one at each pixel that shares an edge or a corner."""
+    neighbours = Healpix_Base(nside, "RING").neighbors(pixels)
+    row, side = np.nonzero(neighbours >= 0)
+    return sparse.csr_array((np.ones(row.size), (row, neighbours[row, side])), shape=(pixels.size, 12 * nside**2))
+
+
+def extend_mask(mask: np.ndarray, radius_deg: float) -> np.ndarray:
+    """Also cut each pixel whose centre is within `radius_deg` of the centre of a cut one."""
+    nside, cut, kept = nside_of(mask), np.flatnonzero(~mask), np.flatnonzero(mask)
+    extended = mask.copy()
+    if radius_deg > 0 and cut.size:
+        rim = cut[_adjacency(nside, cut) @ mask > 0]
+        chord = 2 * math.sin(math.radians(radius_deg) / 2) + 1e-12
+        tree = KDTree(directions(nside, rim))
+        distance, _ = tree.query(directions(nside, kept), distance_upper_bound=chord, workers=threads())
+        extended[kept] = np.isinf(distance)
+    return extended
+
+
+def source_holes(mask: np.ndarray, area_deg2: float) -> np.ndarray:
+    """The pixels of each connected piece of the cut that is smaller than `area_deg2`."""
+    cut = np.flatnonzero(~mask)
+    _, piece = connected_components(_adjacency(nside_of(mask), cut)[:, cut], directed=False)
+    pixel_deg2 = 360**2 / math.pi / mask.size
+    holes = np.zeros_like(mask)
+    holes[cut] = np.bincount(piece)[piece] * pixel_deg2 < area_deg2
+    return holes
+
+
+def move_weights_to_rims(weights: np.ndarray, gaps: np.ndarray) -> None:
+    """Change weight maps (n, pixel) in place, so that they skip `gaps` and act as if those had been filled.
+
+    The fill solves Laplace's equation, which gives the expected value of a field with C_ℓ ∝ 1/ℓ(ℓ+1). This is its
+    transpose: each gap's weight passes to the pixels around it.
+    """
+    inside = np.flatnonzero(gaps)
+    if inside.size:
+        links = _adjacency(nside_of(gaps), inside)
+        laplacian = sparse.diags_array(links.sum(axis=1)) - links[:, inside]
+        solver = splu(laplacian.tocsc(), permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True})
+        for row in weights:
+            row += solver.solve(row[inside]) @ links
+            row[inside] = 0
