@@ -1,6 +1,11 @@
-"""Which floating-point type a device multiplies fastest."""
+"""Choosing floating-point types by what the hardware multiplies fastest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+
+_CPU_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
 def fast_dtype(device: torch.device | str) -> torch.dtype:
@@ -13,4 +18,15 @@ def fast_dtype(device: torch.device | str) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-_CPU_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+@contextmanager
+def exact_convolutions(device: torch.device) -> Iterator[None]:
+    """Keep cuDNN from rounding float32 inputs to TF32, whose 11 bits would lose the CMB under a bright Galaxy."""
+    if device.type != "cuda":
+        yield
+        return
+    settings = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, settings.fp32_precision = settings.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
