@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field, field_validator
+
 from cmbnet.settings import Settings
 
 
@@ -9,7 +11,15 @@ class Sky(Settings):
     """`random` draws a new built-in Galaxy for each sky; `fixed` and `pysm` vary one template."""
 
     kind: Literal["random", "fixed", "pysm"] = "random"
-    presets: tuple[str, ...] = ("d1", "s1", "f1", "a2")
+    presets: tuple[str, ...] = Field(("d1", "s1", "f1", "a2"), min_length=1)
+    """PySM's names for its models. Only `pysm` uses them."""
+
+    @field_validator("presets")
+    @classmethod
+    def _check_presets(cls, presets: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(presets)) < len(presets):
+            raise ValueError("names a preset twice")
+        return presets
 
 
 class Randomization(Settings):
@@ -17,3 +27,5 @@ class Randomization(Settings):
 
     amplitude: Literal["none", "pixel"] = "none"
     exponent: Literal["none", "sky", "pixel"] = "sky"
+    dust_temperature: Literal["none", "pixel"] = "none"
+    """The authors' scripts vary it too; their paper doesn't say so."""

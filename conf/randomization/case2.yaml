@@ -1,0 +1,4 @@
+# The template as it is.
+amplitude: none
+exponent: none
+dust_temperature: none
