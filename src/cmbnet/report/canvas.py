@@ -1,10 +1,12 @@
 """Empty figures in the reports' style. Nothing here touches pyplot or the caller's rcParams."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 WIDTH_INCHES = 10.5
 DPI = 125
@@ -41,9 +43,28 @@ def chart(
 
 
 def logarithmic(axes: Any, which: str) -> None:
-    """Make "x", "y" or "xy" logarithmic, with plain labels and no minor ticks, which take most of the drawing time."""
+    """Make "x", "y" or "xy" logarithmic, after plotting. Minor ticks are slow to draw, so there are none."""
     for name in which:
         axes.set(**{f"{name}scale": "log"})
         axis = getattr(axes, f"{name}axis")
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        decades = np.ptp(np.log10(axis.get_view_interval()))
+        axis.set_major_locator(LogLocator(subs=(1,) if decades > 2.5 else (1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
         axis.set_minor_locator(NullLocator())
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """The look of the curve at this place in a list: the colours in turn, then again with dashes."""
+    turn, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": ("-", "--", "-.", ":")[turn % 4], "linewidth": 1.4}
+
+
+def legend(parent: Figure | Axes, handles: Mapping[str, Any]) -> None:
+    """A key inside axes, or above a figure, which grows to hold it. The labels are shown as they are."""
+    labels = [literal(label) for label in handles]
+    if isinstance(parent, Axes):
+        parent.legend(handles.values(), labels, frameon=False, fontsize=8.5, loc="upper right")
+        return
+    columns = int(np.clip(140 // (7 + max(map(len, labels))), 1, len(labels)))
+    parent.set_figheight(parent.get_figheight() + 0.2 * -(-len(labels) // columns))
+    parent.legend(handles.values(), labels, frameon=False, fontsize=9, loc="outside upper center", ncols=columns)

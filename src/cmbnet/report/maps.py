@@ -40,7 +40,7 @@ def colour_limit(values: np.ndarray) -> float:
 def sky_maps(panels: Sequence[Panel], *, kept: np.ndarray | None = None, columns: int | None = None) -> Figure:
     """Mollweide views, or close-ups if the `kept` pixels are a patch. The others are grey."""
     patch = None if kept is None else _patch(kept)
-    columns = columns or min(len(panels), 2 if patch is None else 4 if len(panels) == 4 else 3)
+    columns = columns or (2 if patch is None and len(panels) == 4 else min(len(panels), 3 + (len(panels) == 4)))
     rows = -(-len(panels) // columns)
     side = min(WIDTH_INCHES / columns, 9.0 if patch is None else 4.5)
     directions = _mollweide(round(130 * side)) if patch is None else _azimuthal(*patch, cells=round(130 * side))

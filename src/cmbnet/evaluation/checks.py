@@ -1,0 +1,83 @@
+"""What a scientist needs before trusting a map, each with its target. A check with nothing to measure is left out."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cmbnet.evaluation.spectra import PAPER_LMAX
+from cmbnet.metrics.moments import ratio
+
+TEMPERATURE_LMAX = 1000
+
+
+class Check(NamedTuple):
+    """A measured `value`, which `holds` if it meets the `target`."""
+
+    name: str
+    measure: str
+    value: float
+    target: str
+    holds: bool
+
+
+def checks(scores: dict[str, Any], nside: int) -> dict[str, dict[str, Any]]:
+    """Name -> measure, value, target and whether it holds, from one method's scores."""
+    # Above 2 Nside, HEALPix transforms are themselves no longer good to the 1% that is asked for.
+    found = [*_spectra(scores["spectra"], min(TEMPERATURE_LMAX, 2 * nside)), *_pixels(scores)]
+    return {
+        check.name: {"measure": check.measure, "value": check.value, "target": check.target, "holds": bool(check.holds)}
+        for check in found
+        if np.isfinite(check.value)
+    }
+
+
+def _worst(values: np.ndarray) -> float:
+    return float(np.abs(values).max()) if values.size else np.nan
+
+
+def _spectra(views: dict[str, dict[str, Any]], lmax: int) -> Iterator[Check]:
+    name, kept = next(iter(views["kept"].items()))
+    span = f"{name}, ℓ ≤ {min(lmax, round(kept['ell'][-1]))}"
+    for key, measure in {"transfer": "", "boosted_transfer": " at twice the CMB power"}.items():
+        value = 100 * _worst(kept[key][kept["ell"] <= lmax] - 1)
+        yield Check(key, f"Transfer function{measure}: largest departure from 1, % ({span})", value, "≤ 1", value <= 1)
+    for view, spectra in views.items():
+        value = _worst(spectra[name]["scatter_over_cosmic_variance"][spectra[name]["ell"] <= lmax])
+        key, where = ("scatter", "") if view == "kept" else ("masked_scatter", ", masked")
+        measure = f"Spectrum's scatter over cosmic variance{where}: largest ({span})"
+        yield Check(key, measure, value, "< 0.5", value < 0.5)
+    cleanest = views.get("masked", views["kept"])
+    if name == "EE":
+        yield from (_polarization(each, spectrum["splits"]) for each, spectrum in cleanest.items())
+        return
+    splits = cleanest[name]["splits"]
+    noisy = (splits["ell"] > lmax / 2) & (splits["ell"] <= lmax)
+    value = 100 * float(ratio(ratio(splits["bias_dl_uk2"], splits["true_dl_uk2"])[noisy].sum(), noisy.sum()))
+    measure = f"Cross-spectrum of two splits: mean bias, % ({name}, {lmax // 2} < ℓ ≤ {lmax})"
+    yield Check("split_bias", measure, value, "within ±1", abs(value) <= 1)
+
+
+def _polarization(name: str, splits: dict[str, Any]) -> Check:
+    allowed = np.maximum(0.03 * np.abs(splits["true_dl_uk2"]), splits["scatter_dl_uk2"])
+    inside = splits["ell"] <= PAPER_LMAX
+    value = _worst(ratio(splits["bias_dl_uk2"], allowed)[inside])
+    lmax = min(PAPER_LMAX, round(splits["ell"][-1]))
+    measure = f"Mean {name} from two splits: largest bias over the greater of 3% and its error bar (ℓ ≤ {lmax})"
+    return Check(f"mean_{name.lower()}", measure, value, "≤ 1", value <= 1)
+
+
+def _pixels(scores: dict[str, Any]) -> Iterator[Check]:
+    value = scores["seam_rms_ratio"]
+    yield Check("seams", "Residual rms at face edges over that inside", value, "0.95 to 1.05", abs(value - 1) <= 0.05)
+    for region, intervals in scores.get("coverage", {}).items():
+        for level, fraction in intervals.items():
+            measure = f"Coverage of the {level}% interval at {region.replace('_', ' ')}, %"
+            value, nominal = 100 * fraction, int(level)
+            target = f"{nominal - 5} to {nominal + 5}"
+            yield Check(f"coverage_{level}_{region}", measure, value, target, abs(value - nominal) <= 5)
+    if parts := scores.get("training_range"):
+        value = float(ratio(parts["outside"]["stated_rms_uk"], parts["inside"]["stated_rms_uk"]))
+        yield Check(
+            "outside_errors", "Stated error outside the training range over that inside", value, "> 1", value > 1
+        )

@@ -1,0 +1,67 @@
+"""What was tested and the headline figures, as plain data."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cmbnet.inference import Model
+from cmbnet.metrics import FORMAT_VERSION
+from cmbnet.resources import describe_cpu
+from cmbnet.simulation.survey import Survey
+from cmbnet.sky.settings import Sky
+
+
+def setup(models: Sequence[Model], survey: Survey, *, paired_skies: int) -> dict[str, Any]:
+    """Which models were tested, on what and where."""
+    trained = models[0].survey.sky
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": "+".join(dict.fromkeys(model.name for model in models)),
+        "fields": survey.fields,
+        "nside": survey.nside,
+        "sky": _describe(survey.sky),
+        "training_sky": _describe(trained),
+        # PySM's presets share their templates, so other presets don't make another Galaxy.
+        "galaxy_seen_in_training": survey.sky.kind == trained.kind != "random",
+        "instrument": survey.instrument.name,
+        "bands": survey.observed.names,
+        "target_fwhm_arcmin": survey.observed.target_fwhm_arcmin,
+        "noise": survey.noise.kind,
+        "noise_level": survey.noise.level,
+        "skies": survey.skies.test,
+        "paired_skies": min(paired_skies, survey.skies.test),
+        "seed": survey.seed,
+        "hardware": describe_cpu(),
+        "provenance": [model.provenance for model in models],
+    }
+
+
+def _describe(sky: Sky) -> str:
+    return f"pysm ({' '.join(sky.presets)})" if sky.kind == "pysm" else sky.kind
+
+
+def headline(scores: dict[str, dict[str, Any]], model: str) -> dict[str, Any]:
+    """The model's main figures, and its best rival's."""
+    own = scores[model]
+    best = min((name for name in scores if name != model), key=lambda name: scores[name]["mse_uk2"], default=None)
+    return {
+        **{key: own[key] for key in ("mse_uk2", "high_latitude_mse_uk2", "raw_mse_uk2", "rms_uk", "spectrum_mse_uk4")},
+        "outside_training_fraction": own["training_range"]["outside"]["fraction"] if "training_range" in own else None,
+        "best_baseline": best,
+        "best_baseline_mse_uk2": scores[best]["mse_uk2"] if best else None,
+    }
+
+
+def plain(value: Any) -> Any:
+    """What JSON can hold: lists for arrays, six significant digits, and None for a figure that doesn't exist."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if math.isfinite(value) else None
+    return value

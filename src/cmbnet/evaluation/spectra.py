@@ -1,0 +1,119 @@
+"""One method's errors in harmonic space, gathered sky by sky."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cmbnet.metrics.maps import Offsets
+from cmbnet.metrics.moments import Moments, ratio
+from cmbnet.metrics.spectra import broad_bins, cosmic_variance
+from cmbnet.simulation.survey import Survey
+from cmbnet.sky.cmb import fiducial_spectra
+from cmbnet.sphere.spectra import SpectrumEstimator
+
+NAMES = {"T": ("TT",), "QU": ("EE", "BB"), "Q": ("QQ",), "U": ("UU",)}
+"""Q or U alone has no E and B, so it is analysed as a scalar map."""
+PAPER_LMAX = 1500
+FAINTEST_BEAM = 0.05
+SPLIT_BIN_WIDTH = 50
+
+
+class Truth(NamedTuple):
+    """A true CMB's coefficients, and its (spectrum, bin) D_ℓ."""
+
+    alm: np.ndarray
+    dl: np.ndarray
+
+
+class View:
+    """Spectra over one region of the sky, as D_ℓ with the beam removed."""
+
+    def __init__(self, survey: Survey, offsets: Offsets) -> None:
+        self.names = NAMES[survey.fields]
+        self._offsets = offsets
+        beam = survey.observed.target_beam(survey.lmax, spin=survey.spin)
+        # HEALPix is accurate to 2.5 Nside, but the paper's spectra go on to ℓ = 1500 at Nside 512.
+        lmax = max(5 * survey.nside // 2, PAPER_LMAX if survey.lmax >= PAPER_LMAX else 0)
+        lmax = min(lmax, int(np.flatnonzero(beam >= FAINTEST_BEAM)[-1]))
+        spin = 2 if survey.fields == "QU" else 0
+        self._estimator = SpectrumEstimator(survey.nside, mask=offsets.region, spin=spin, lmax=lmax)
+        self.ell = self._estimator.ell
+        tt, ee, bb, _ = fiducial_spectra(survey.lmax)
+        theory = np.array({"T": [tt], "QU": [ee, bb]}.get(survey.fields, [(ee + bb) / 2]))
+        smoothed = self._estimator.bin(theory * beam**2)
+        self._to_dl = self.ell * (self.ell + 1) / (2 * np.pi) * self._estimator.bin(theory) / smoothed
+        self.cosmic_variance_dl = smoothed * self._to_dl * cosmic_variance(self._estimator.modes)
+
+    def truth(self, maps: np.ndarray) -> Truth:
+        alm = self._estimator.alm(maps)
+        return Truth(alm, self.dl(alm, alm))
+
+    def residual_alm(self, residual: np.ndarray) -> np.ndarray:
+        """A zero level would otherwise leak through the mask into every multipole."""
+        return self._estimator.alm(self._offsets.remove(residual))
+
+    def dl(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return self._estimator.cross(first, second) * self._to_dl
+
+
+class SpectrumScores:
+    """Residuals are transformed, not cleaned maps: that keeps small differences clear of rounding."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._broad = broad_bins(view.ell, width=SPLIT_BIN_WIDTH)
+        self._sums: defaultdict[str, Moments] = defaultdict(Moments)
+
+    def add(self, truth: Truth, residual: np.ndarray) -> None:
+        """Score a cleaned map."""
+        alm = self._view.residual_alm(residual)
+        cross, power = self._view.dl(truth.alm, alm), self._view.dl(alm, alm)
+        difference = 2 * cross + power
+        for name, values in {"true": truth.dl, "cross": cross, "power": power, "difference": difference}.items():
+            self._sums[name].add(values)
+        self._sums["mse"].add(np.mean(difference**2, axis=-1))
+
+    def add_response(self, name: str, truth: Truth, residual: np.ndarray) -> None:
+        """Score the part of a cleaned map that changes sign with the CMB, towards the transfer function `name`."""
+        self._sums[name].add([truth.dl, self._view.dl(truth.alm, self._view.residual_alm(residual))])
+
+    def add_halves(self, truth: Truth, first: np.ndarray, second: np.ndarray) -> None:
+        """Score the cross-spectrum of two cleaned maps with independent noise, given their residuals."""
+        a, b = self._view.residual_alm(first), self._view.residual_alm(second)
+        difference = self._view.dl(truth.alm, a + b) + self._view.dl(a, b)
+        # The halves' half-difference holds the noise of the whole, which is what an auto-spectrum is biased by.
+        noise = self._view.dl(a - b, a - b) / 4
+        self._sums["halves"].add(np.stack([truth.dl, difference, noise]) @ self._broad.T)
+
+    def summary(self) -> dict[str, dict[str, Any]]:
+        """Spectrum name -> curves and figures."""
+        return {name: self._summary(i) for i, name in enumerate(self._view.names)}
+
+    def _summary(self, i: int) -> dict[str, Any]:
+        sums = self._sums
+        true, scatter = sums["true"].mean[i], sums["difference"].std[i]
+        scores = {
+            "mse_uk4": sums["mse"].mean[i],
+            "ell": self._view.ell,
+            "true_dl_uk2": true,
+            "bias_dl_uk2": sums["difference"].mean[i],
+            "scatter_dl_uk2": scatter,
+            "scatter_over_cosmic_variance": ratio(scatter, self._view.cosmic_variance_dl[i]),
+            "residual_dl_uk2": sums["power"].mean[i],
+            "cross_over_true": 1 + ratio(sums["cross"].mean[i], true),
+        }
+        for name in ("transfer", "boosted_transfer"):
+            if name in sums:
+                scores[name] = 1 + ratio(sums[name].mean[1, i], sums[name].mean[0, i])
+        if "halves" in sums:
+            halves = sums["halves"]
+            scores["splits"] = {
+                "skies": halves.count,
+                "ell": self._broad @ self._view.ell,
+                "true_dl_uk2": halves.mean[0, i],
+                "bias_dl_uk2": halves.mean[1, i],
+                "scatter_dl_uk2": halves.std[1, i],
+                "noise_dl_uk2": halves.mean[2, i],
+            }
+        return scores

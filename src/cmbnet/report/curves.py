@@ -1,0 +1,155 @@
+"""Curves from an evaluation's metrics. `Scores` is one entry of its "methods", and each label gets one colour."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cmbnet.metrics.maps import ZONE_CENTRES_DEG
+from cmbnet.metrics.moments import ratio
+from cmbnet.metrics.spectra import broad_bins
+from cmbnet.report.canvas import COLOURS, INK, MUTED, chart, legend, line_style, logarithmic
+
+Scores = Mapping[str, Any]
+_VIEWS = {"kept": "all kept sky", "masked": "with the mask"}
+_TARGET_COLOUR = "#dcf3e6"
+
+
+def latitude_figure(scores: Mapping[str, Scores], inputs: Mapping[str, list[float | None]] | None = None) -> Figure:
+    """The residual's rms in 18 latitude bands, and beside it that of the input maps."""
+    panels = {"Residual": {label: each["latitude_rms_uk"] for label, each in scores.items()}}
+    if inputs:
+        panels["Input maps, by band"] = dict(inputs)
+    figure, (row,) = chart(1, len(panels))
+    for axes, (title, curves) in zip(row, panels.items(), strict=True):
+        lines = {
+            label: axes.plot(ZONE_CENTRES_DEG, _array(rms), marker="o", markersize=3, **line_style(i))[0]
+            for i, (label, rms) in enumerate(curves.items())
+        }
+        axes.set(title=title, xlabel="Galactic latitude, degrees", ylabel="rms, µK", xticks=range(-90, 91, 30))
+        logarithmic(axes, "y")
+        legend(axes if inputs else figure, lines)
+    return figure
+
+
+def spectrum_figure(spectra: Mapping[str, Any], *, splits: bool = False) -> Figure:
+    """Mean true and recovered spectra above their difference, from the cleaned maps or from two `splits` of them."""
+    figure, grid = chart(2, len(spectra), height=5, sharex=True, height_ratios=(3, 2))
+    for (top, bottom), (name, spectrum) in zip(grid.T, spectra.items(), strict=True):
+        curves = spectrum["splits"] if splits else spectrum
+        ell, true, bias, scatter = (
+            _array(curves[key]) for key in ("ell", "true_dl_uk2", "bias_dl_uk2", "scatter_dl_uk2")
+        )
+        lines = {"true": top.plot(ell, true, color=INK, linewidth=1.2 if splits else 2.2)[0]}
+        if splits:
+            marks = {"fmt": "o", "markersize": 3, "linewidth": 1, "color": COLOURS[0]}
+            noise = _array(curves["noise_dl_uk2"])
+            lines["cross-spectrum of two splits"] = top.errorbar(ell, true + bias, scatter, **marks)
+            lines["noise bias that it avoids"] = top.plot(ell, noise, color=COLOURS[1], linestyle="--")[0]
+            lines["±3%"] = bottom.axhspan(-3, 3, color=_TARGET_COLOUR)
+            bottom.errorbar(ell, 100 * ratio(bias, true), 100 * np.abs(ratio(scatter, true)), **marks)
+            top.set_ylim(top=1.25 * np.nanmax(true), bottom=-0.05 * np.nanmax(true))
+        else:
+            lines["recovered"] = top.plot(ell, true + bias, color=COLOURS[4], linewidth=1)[0]
+            lines["scatter"] = bottom.fill_between(ell, bias - scatter, bias + scatter, color="#c5dcec", linewidth=0)
+            lines["mean difference"] = bottom.plot(ell, bias, color=COLOURS[0], linewidth=1)[0]
+        bottom.axhline(0, color=MUTED, linewidth=0.8)
+        top.set(title=name, ylabel="Dℓ, µK²")
+        bottom.set(xlabel="multipole ℓ", ylabel=f"difference, {'%' if splits else 'µK²'}")
+    legend(figure, lines)
+    return figure
+
+
+def bias_figure(scores: Mapping[str, Scores]) -> Figure:
+    """Each method's mean error in the spectrum, and the power of its residual map."""
+    names = _names(scores)
+    figure, grid = chart(len(names), 2, height=0.5 + 3.1 * len(names))
+    lines = {}
+    for (left, right), name in zip(grid, names, strict=True):
+        for label, style, spectrum in _each(scores, "kept", name):
+            ell, true, bias, power = _smooth(spectrum, "true_dl_uk2", "bias_dl_uk2", "residual_dl_uk2")
+            lines[label] = left.plot(ell, 100 * ratio(bias, true), **style)[0]
+            right.plot(ell, power, **style)
+        lines["true CMB"] = right.plot(ell, true, color=INK, linestyle=":")[0]
+        _percent_axis(left)
+        left.set(title=f"{name}: bias", xlabel="multipole ℓ", ylabel="(recovered − true) / true, %")
+        right.set(title=f"{name}: power of the residual", xlabel="multipole ℓ", ylabel="Dℓ, µK²")
+        logarithmic(right, "xy")
+    legend(figure, lines)
+    return figure
+
+
+def transfer_figure(scores: Mapping[str, Scores], *, boosted: bool = False) -> Figure:
+    """Each method's response to the CMB, from paired runs and from a plain cross-spectrum."""
+    names = _names(scores)
+    figure, grid = chart(len(names), 2, height=0.5 + 3.1 * len(names), sharey="row")
+    lines = {}
+    for (left, right), name in zip(grid, names, strict=True):
+        for label, style, spectrum in _each(scores, "kept", name):
+            ell, paired, plain = _smooth(spectrum, "transfer", "cross_over_true")
+            lines[label] = left.plot(ell, 100 * (paired - 1), **style)[0]
+            right.plot(ell, 100 * (plain - 1), **style)
+            if boosted and "boosted_transfer" in spectrum:
+                bright = 100 * (_smooth(spectrum, "boosted_transfer")[1] - 1)
+                lines[f"{label}, twice the CMB power"] = left.plot(ell, bright, color=INK, linestyle=":")[0]
+        for axes, title in ((left, "paired runs"), (right, "recovered × true over true × true")):
+            axes.axhspan(-1, 1, color=_TARGET_COLOUR, zorder=0)
+            axes.set(title=f"{name}: {title}", xlabel="multipole ℓ")
+        left.set_ylabel("transfer function − 1, %")
+        _percent_axis(right)
+        logarithmic(left, "x")
+    legend(figure, lines)
+    return figure
+
+
+def scatter_figure(scores: Mapping[str, Scores]) -> Figure:
+    """The scatter of the spectrum's error against cosmic variance (Wang et al. 2022, Figs. 7 and 8)."""
+    names = _names(scores)
+    views = [view for view in _VIEWS if any(view in each["spectra"] for each in scores.values())]
+    figure, grid = chart(len(names), len(views), height=0.5 + 3.1 * len(names), sharey="row")
+    lines = {}
+    for row, name in zip(grid, names, strict=True):
+        for axes, view in zip(row, views, strict=True):
+            for label, style, spectrum in _each(scores, view, name):
+                lines[label] = axes.plot(*_smooth(spectrum, "scatter_over_cosmic_variance"), **style)[0]
+            guides = {
+                "cosmic variance": axes.axhline(1, color=INK, linewidth=1),
+                "half of it": axes.axhline(0.5, color=INK, linewidth=1, linestyle=":"),
+            }
+            axes.set(title=f"{name}: {_VIEWS[view]}", xlabel="multipole ℓ")
+            logarithmic(axes, "xy")
+        row[0].set_ylabel("scatter / cosmic variance")
+    legend(figure, lines | guides)
+    return figure
+
+
+def _array(values: list[float | None]) -> np.ndarray:
+    return np.array(values, float)
+
+
+def _names(scores: Mapping[str, Scores]) -> list[str]:
+    return list(dict.fromkeys(name for each in scores.values() for name in each["spectra"]["kept"]))
+
+
+def _each(scores: Mapping[str, Scores], view: str, name: str) -> Iterator[tuple[str, dict[str, Any], Scores]]:
+    for i, (label, each) in enumerate(scores.items()):
+        if name in each["spectra"].get(view, {}):
+            yield label, line_style(i), each["spectra"][view][name]
+
+
+def _smooth(spectrum: Scores, *keys: str) -> list[np.ndarray]:
+    """ℓ and the named curves, one multipole at a time at first and then in bins of a twentieth of ℓ."""
+    weights = broad_bins(spectrum["ell"], width=30, growth=0.05)
+    return [weights @ _array(spectrum[key]) for key in ("ell", *keys)]
+
+
+def _percent_axis(axes: Axes) -> None:
+    """Linear within ±1% and logarithmic beyond, since methods differ by orders of magnitude."""
+    logarithmic(axes, "x")
+    axes.set_yscale("symlog", linthresh=1, linscale=0.7)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.minorticks_off()
+    low, high = axes.get_ylim()
+    axes.set_ylim(min(low, -1.5), max(high, 1.5))

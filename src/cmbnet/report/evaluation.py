@@ -1,0 +1,199 @@
+"""The report of an evaluation."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cmbnet.evaluation import Evaluation
+from cmbnet.files import write_json
+from cmbnet.report import curves
+from cmbnet.report.bands import band_choice
+from cmbnet.report.maps import Panel, colour_limit, cutouts, sky_maps
+from cmbnet.report.page import Page
+from cmbnet.report.summary import Metrics, check_table, checks_held, method_table, stamp
+from cmbnet.report.text import Cell, show
+
+
+def write_evaluation(evaluation: Evaluation, out: Path) -> Path:
+    """Write metrics.json, report.html and figures/ under `out`, and return the page's path."""
+    metrics = evaluation.metrics
+    write_json(out / "metrics.json", metrics)
+    title = f"{metrics['model']} on {metrics['instrument']}: {metrics['fields']} at Nside {metrics['nside']}"
+    page = Page(title, facts=_facts(metrics), stamp=stamp(metrics))
+    _scores(page, metrics)
+    _maps(page, evaluation)
+    _spectra(page, metrics)
+    _errors(page, evaluation)
+    _large_scales(page, metrics)
+    _inputs(page, evaluation)
+    return page.write(out)
+
+
+def _facts(metrics: Metrics) -> dict[str, Cell]:
+    facts: dict[str, Cell] = {
+        "Test skies": f"{metrics['skies']} × {metrics['sky']}",
+        "Trained on": metrics["training_sky"],
+        "Galaxy seen in training": metrics["galaxy_seen_in_training"],
+        "Bands": ", ".join(metrics["bands"]),
+        "Beam": f"{metrics['target_fwhm_arcmin']:g}′",
+        "Noise": f"{metrics['noise']} × {metrics['noise_level']:g}",
+        "Sky kept": f"{100 * metrics['sky_fraction']:.3g}%",
+        "Evaluated on": metrics["hardware"],
+    }
+    for key in dict.fromkeys(key for record in metrics["provenance"] for key in record):
+        values = dict.fromkeys(
+            str(record.get(key))[: 12 if key == "sha256" else None] for record in metrics["provenance"]
+        )
+        facts["Training hardware" if key == "trained_on" else key.capitalize()] = " and ".join(values)
+    return facts
+
+
+def _scores(page: Page, metrics: Metrics) -> None:
+    figures: dict[str, Cell] = {"MSE on all kept sky": f"{show(metrics['mse_uk2'])} µK²"}
+    if metrics["high_latitude_mse_uk2"] is not None:
+        figures["MSE at |b| > 20°"] = f"{show(metrics['high_latitude_mse_uk2'])} µK²"
+    if metrics["best_baseline"]:
+        figures[f"MSE of the best ILC, {metrics['best_baseline']}"] = f"{show(metrics['best_baseline_mse_uk2'])} µK²"
+    page.headline(figures | {"checks hold": checks_held(metrics)})
+    if metrics["galaxy_seen_in_training"]:
+        page.text(
+            "The test skies perturb the same Galaxy as the training skies, so the network may have memorised it. "
+            "The ILCs have no such advantage. Evaluate with another sky= to see how it does on an unseen Galaxy.",
+            warning=True,
+        )
+    elif metrics["sky"] == metrics["training_sky"]:
+        page.text(
+            "Each test Galaxy is new, but drawn from the same model as those in training. "
+            "Evaluate with sky=pysm for a Galaxy that was made independently."
+        )
+    page.section("Scores", "Every method cleans the same skies, with the same noise, beam and mask.")
+    offsets = "monopole and dipole are" if metrics["fields"] == "T" else "zero level is"
+    page.table(
+        *method_table(metrics),
+        f"Means over {metrics['skies']} skies; ± is the standard error. The residual's {offsets} removed over each "
+        "region, except in the raw MSE. The spectrum MSE is that of Dℓ, averaged over multipoles.",
+    )
+    page.figure(
+        "latitude",
+        curves.latitude_figure(metrics["methods"], metrics["input_latitude_rms_uk"]),
+        "The rms in 18 bands of latitude, over all test skies.",
+    )
+    page.section("Checks", f"Whether the maps of {metrics['model']} can be trusted.")
+    page.table(
+        *check_table(metrics), "A check that this model or this region gives nothing to measure for is left out."
+    )
+
+
+def _maps(page: Page, evaluation: Evaluation) -> None:
+    example, survey = evaluation.example, evaluation.survey
+    kept, residuals = example.cleaned.kept, example.residuals
+    page.section("Maps", "The first test sky, in Galactic coordinates. Grey is outside the region or masked.")
+    for i, field in enumerate(survey.fields):
+        truth, residual = example.truth[i], residuals[evaluation.metrics["model"]][i]
+        limit, small = colour_limit(truth[kept]), colour_limit(residual[kept])
+        panels = [
+            Panel(f"True {field}", truth, limit),
+            Panel(f"Recovered {field}", example.cleaned.cmb[i], limit),
+            Panel("Residual", residual, small),
+        ]
+        band = len(example.maps) // 2
+        observed = example.maps[band, survey.stokes.index(field)]
+        seen = Panel(f"Input, band {survey.observed.names[band]}", observed - np.median(observed[kept]), 3 * limit)
+        page.figure(
+            f"maps_{field}", sky_maps([*panels[:2], seen, panels[2]], kept=kept), "Note the residual's own scale."
+        )
+        page.figure(f"cutouts_{field}", cutouts(panels, kept=kept), "3° × 3° cut-outs at five latitudes.")
+        if len(residuals) > 1:
+            rivals = [Panel(name, maps[i], small) for name, maps in residuals.items()]
+            page.figure(
+                f"residuals_{field}", sky_maps(rivals, kept=kept), f"Each method's {field} residual, on one scale."
+            )
+
+
+def _spectra(page: Page, metrics: Metrics) -> None:
+    methods = metrics["methods"]
+    views = methods[metrics["model"]]["spectra"]
+    page.section("Spectra", "Dℓ = ℓ(ℓ + 1) Cℓ / 2π with the beam removed, and on a cut sky with modes decoupled.")
+    if metrics["fields"] in ("Q", "U"):
+        page.text(
+            f"{metrics['fields']} alone is analysed as a scalar map. For EE and BB, evaluate ckpt=[Q_RUN,U_RUN].",
+            warning=True,
+        )
+    page.figure(
+        "spectrum",
+        curves.spectrum_figure(views["kept"]),
+        f"The spectrum of {metrics['model']}'s maps and of the true ones, averaged over the test skies. "
+        "It includes the noise that is left in the map.",
+    )
+    cleanest = views.get("masked", views["kept"])
+    page.figure(
+        "splits",
+        curves.spectrum_figure(cleanest, splits=True),
+        f"The same without noise bias{', inside the mask' if 'masked' in views else ''}: two halves of the data are "
+        f"cleaned apart and crossed, on {next(iter(cleanest.values()))['splits']['skies']} skies. "
+        "Error bars are the scatter of one sky's difference from its truth.",
+    )
+    page.figure("bias", curves.bias_figure(methods), "The bias's axis is linear within ±1% and logarithmic beyond.")
+    page.figure(
+        "transfer",
+        curves.transfer_figure(methods, boosted=True),
+        f"How much of the CMB comes through. Left: {metrics['paired_skies']} skies are cleaned again with the CMB "
+        "reversed, so that foregrounds and noise drop out. Right: all skies, with their chance correlations.",
+    )
+    masked = f" The mask keeps {metrics['masked_sky_fraction']:.0%} of the sky." if "masked" in views else ""
+    page.figure(
+        "scatter",
+        curves.scatter_figure(methods),
+        f"The standard deviation over the test skies of recovered less true Dℓ, against cosmic variance.{masked}",
+    )
+
+
+def _errors(page: Page, evaluation: Evaluation) -> None:
+    cleaned, metrics = evaluation.example.cleaned, evaluation.metrics
+    if cleaned.sigma is None:
+        return
+    page.section("Error map", "The error that the model states for each pixel, against the one that it makes.")
+    sigma, residual = cleaned.sigma[0], evaluation.example.residuals[metrics["model"]][0]
+    pulls = np.divide(residual, sigma, out=np.zeros_like(sigma), where=sigma > 0)
+    panels = [
+        Panel(f"Stated 1σ error in {metrics['fields'][0]}", sigma, signed=False),
+        Panel("Residual over it", pulls, 3, "σ"),
+    ]
+    page.figure(
+        "errors", sky_maps(panels, kept=cleaned.kept), "Honest errors make the second map look the same everywhere."
+    )
+    if parts := metrics["methods"][metrics["model"]].get("training_range"):
+        page.table(
+            ["training range", "share of the kept sky, %", "rms residual, µK", "rms stated error, µK"],
+            [[name, 100 * part["fraction"], part["rms_uk"], part["stated_rms_uk"]] for name, part in parts.items()],
+            "Outside is where the sky is unlike any that the model was trained on.",
+        )
+
+
+def _large_scales(page: Page, metrics: Metrics) -> None:
+    if not (low := metrics["low_ell"]):
+        return
+    page.section(
+        "Large scales",
+        f"The total error Z of the a_ℓm from ℓ = 2 to {low['lmax']}, if the cleaned map is used whole or with the "
+        f"Galaxy cut away (Feeney et al. 2011). For this model the best is {low['best']}.",
+    )
+    page.table(
+        ["estimator", "Z, µK²", "from residuals, µK²", "from the cut and noise, µK²"],
+        [[each[key] for key in ("label", "z_uk2", "bias2_uk2", "variance_uk2")] for each in low["ranking"]],
+        " ".join(["cmbnet reconstruct applies these estimators to a map.", *low["unavailable"]]),
+    )
+
+
+def _inputs(page: Page, evaluation: Evaluation) -> None:
+    survey = evaluation.survey
+    if survey.noise.level > 0:
+        page.section(
+            "Bands", f"All of {survey.instrument.name}'s bands; this run uses {', '.join(survey.observed.names)}."
+        )
+        page.figure(
+            "bands",
+            band_choice(survey.instrument, spin=survey.spin, noise_level=survey.noise.level),
+            "The CMB through each band's beam against its nominal white noise. "
+            "The key gives the last multipole at which the CMB is the greater.",
+        )
