@@ -58,7 +58,7 @@ def _open(source: str | Path, patterns: list[str]) -> tuple[MapTable, list[int]]
 
 
 def _mean_variance(table: MapTable, variance: np.ndarray, nside: int) -> np.ndarray:
-    """The variance per original pixel, averaged over coarser Galactic pixels. Unobserved ones follow their neighbours."""
+    """The variance per original pixel, averaged over coarser Galactic pixels. Gaps follow their neighbours."""
     observed = (np.isfinite(variance) & (variance > 0)).all(axis=0)
     if not observed.any() or (variance < 0).any():
         raise CmbnetError(f"{table.path} has negative values, or none above zero: give a map of variance or of hits")

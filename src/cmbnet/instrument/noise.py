@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from cmbnet.settings import Settings
 from cmbnet.sphere.packed import PackedMap
@@ -22,7 +22,7 @@ class Noise(Settings):
     pattern: str = "*_{band}_*.fits*"
     unit: str | None = None
     """For `folder`: the files of each band's realisations, and their unit if the headers lack it."""
-    depths: dict[str, tuple[PackedMap, ...]] = {}
+    depths: dict[str, tuple[PackedMap, ...]] = Field(default_factory=dict)
     """For `variance` and `hits`: by band, maps of the depth in µK arcmin, for T or for Q and U, at any Nside."""
 
     @model_validator(mode="after")

@@ -19,7 +19,7 @@ from cmbnet.units import pixel_arcmin
 
 
 def realisations_of(split: str, count: int) -> list[int]:
-    """Of every ten files in order of name, the first is for testing, the second for validation and the rest for training.
+    """Of every ten files in order of name, the first is for test, the second for validation and the rest for training.
 
     Files added after the last one therefore move none to another split.
     """

@@ -96,3 +96,14 @@ def _rim(mask: np.ndarray) -> np.ndarray:
         touches = kept[:-2, 1:-1] | kept[2:, 1:-1] | kept[1:-1, :-2] | kept[1:-1, 2:]
         rim.append(pixels[1:-1, 1:-1][touches & ~kept[1:-1, 1:-1]])
     return np.concatenate(rim)
+
+
+def close_pinholes(mask: np.ndarray) -> np.ndarray:
+    """The mask with its stray cut pixels kept: those that have at most two cut pixels among their eight neighbours."""
+    closed = mask.copy()
+    for face in range(0 if mask.all() else 12):
+        pixels = padded_face(nside_of(mask), face, 1)
+        cut = (~mask[pixels]).view(np.uint8)
+        rows = cut[:-2] + cut[1:-1] + cut[2:]
+        closed[pixels[1:-1, 1:-1][rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] <= 3]] = True
+    return closed

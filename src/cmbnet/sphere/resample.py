@@ -32,8 +32,7 @@ def resample(
     window = np.ones(lmax + 1) if window is None else window
     if pixel_window:
         window = window * beams.pixel_window(nside, lmax, spin=spin) / beams.pixel_window(native, lmax, spin=spin)
-    # HEALPix quadrature is inexact, and would scatter a large zero level into other multipoles.
-    level = maps.dtype.type(0 if spin else maps.mean(dtype=np.float64))
+    level = _zero_level(maps, rings=2 * native // nside)
     alm = filter_alm(analysis(maps - level, lmax, iterations=3 if native == nside else 1), window)
     if frame != "G":
         from healpy.rotator import coordsys2euler_zyz
@@ -41,6 +40,16 @@ def resample(
         angles = coordsys2euler_zyz([frame, "G"])
         alm = np.stack([ducc0.sht.rotate_alm(part, lmax, *angles, nthreads=threads()) for part in alm])
     return synthesis(alm, nside) + level
+
+
+def _zero_level(maps: np.ndarray, *, rings: int) -> np.ndarray:
+    """(stokes, 1): a constant to carry past the transforms, which would scatter it into other multipoles.
+
+    The sky's own Q and U turn twice around a pole, so their mean over the first rings is the zero level alone.
+    """
+    cap = 2 * rings * (rings + 1)
+    sample = maps if len(maps) == 1 else np.concatenate([maps[:, :cap], maps[:, -cap:]], axis=1)
+    return sample.mean(axis=1, keepdims=True, dtype=np.float64).astype(maps.dtype)
 
 
 def resample_mask(mask: np.ndarray, nside: int, *, frame: str = "G") -> np.ndarray:

@@ -1,0 +1,93 @@
+"""A cleaned map against somebody else's, as Wang et al. 2022 compare theirs with Planck's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmbnet.errors import CmbnetError
+from cmbnet.metrics.maps import Offsets, high_latitude
+from cmbnet.prediction.cleaning import Prediction
+from cmbnet.prediction.power import Spectra, band_powers, narrowed
+from cmbnet.sphere import beams
+from cmbnet.sphere.fits import SkyMap
+from cmbnet.sphere.resample import resample, resample_mask
+from cmbnet.sphere.transforms import nside_of
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Both maps (field, pixel) at the coarser Nside and the wider beam, less monopole and dipole over `kept`."""
+
+    cleaned: np.ndarray
+    reference: np.ndarray
+    kept: np.ndarray
+    fwhm_arcmin: float
+    rms_uk: dict[str, float | None]
+    """Of the difference, over all the common sky (`all`), at |b| > 20° (`high_latitude`) and in the mask (`mask`)."""
+    spectra: Spectra | None
+    """Of `cleaned`, `reference` and their `difference`, in the mask."""
+
+    def plain(self) -> dict[str, Any]:
+        return {
+            "nside": nside_of(self.kept),
+            "fwhm_arcmin": self.fwhm_arcmin,
+            "sky_fraction": float(self.kept.mean()),
+            "rms_uk": self.rms_uk,
+            "mse_uk2": {region: None if rms is None else rms**2 for region, rms in self.rms_uk.items()},
+            "spectra": self.spectra.plain() if self.spectra else None,
+        }
+
+
+def compare(
+    prediction: Prediction, reference: SkyMap | np.ndarray, *, mask: np.ndarray | None = None, spectra: bool = True
+) -> Comparison:
+    """Compare with a map of T, or of Q and U, at any Nside. One that states no beam is taken to have the target's.
+
+    `mask`, at the prediction's Nside, gives a further region to score, and is where the spectra are taken.
+    """
+    own_fwhm, polarized = prediction.instrument.target_fwhm_arcmin, prediction.fields != "T"
+    if not isinstance(reference, SkyMap):
+        values = np.atleast_2d(np.asarray(reference, np.float32))
+        reference = SkyMap(values, (np.abs(values) < 1e20).all(axis=0), None, prediction.pixel_window)
+    if reference.values.shape != (1 + polarized, 12 * reference.nside**2):
+        raise CmbnetError(f"a reference of shape {reference.values.shape} isn't a map of {'QU' if polarized else 'T'}")
+    their_fwhm = own_fwhm if reference.fwhm_arcmin is None else reference.fwhm_arcmin
+    nside, fwhm_arcmin = min(prediction.nside, reference.nside), max(own_fwhm, their_fwhm)
+    kept = narrowed(resample_mask(prediction.kept, nside), resample_mask(reference.valid, nside))
+
+    # Q or U alone is smoothed as a scalar, which is accurate except beside the poles.
+    theirs = reference.values[["QU".index(field) for field in prediction.fields]] if polarized else reference.values
+    cleaned, theirs = (
+        _matched(sky, nside, fwhm_arcmin, pixel_window=prediction.pixel_window)
+        for sky in (
+            SkyMap(prediction.cmb, prediction.kept, own_fwhm, prediction.pixel_window),
+            SkyMap(theirs, reference.valid, their_fwhm, reference.pixel_window),
+        )
+    )
+    regions = {"all": kept, "high_latitude": kept & high_latitude(nside)}
+    if mask is not None:
+        regions["mask"] = narrowed(kept, resample_mask(mask, nside))
+    rms_uk = {
+        name: float(np.sqrt(Offsets(region, dipole=not polarized).mse(cleaned - theirs).mean()))
+        if region.any()
+        else None
+        for name, region in regions.items()
+    }
+    powers = None
+    if spectra and prediction.fields in ("T", "QU"):
+        maps = {"cleaned": cleaned, "reference": theirs, "difference": cleaned - theirs}
+        pairs, region = {name: (name, name) for name in maps}, regions.get("mask", kept)
+        powers = band_powers(maps, pairs, region, fwhm_arcmin=fwhm_arcmin, pixel_window=prediction.pixel_window)
+    offsets = Offsets(kept, dipole=not polarized)
+    return Comparison(offsets.remove(cleaned), offsets.remove(theirs), kept, fwhm_arcmin, rms_uk, powers)
+
+
+def _matched(sky: SkyMap, nside: int, fwhm_arcmin: float, *, pixel_window: bool) -> np.ndarray:
+    """The map at an Nside no finer and a beam no narrower than its own, with or without a pixel window."""
+    lmax, spin = 3 * nside - 1, 2 * (len(sky.values) - 1)
+    window = beams.gaussian_beam(np.sqrt(fwhm_arcmin**2 - (sky.fwhm_arcmin or 0) ** 2), lmax, spin=spin)
+    window *= beams.pixel_window(nside, lmax, spin=spin) ** (int(pixel_window) - int(sky.pixel_window))
+    change = None if np.all(window == 1) else window
+    values = resample(sky.values, nside, valid=sky.valid, pixel_window=sky.pixel_window, window=change)
+    return np.where(resample_mask(sky.valid, nside), values, 0)

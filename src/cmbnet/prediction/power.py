@@ -1,0 +1,90 @@
+"""Power spectra of cleaned maps, with the mask, the beam and the pixel window corrected."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmbnet.errors import CmbnetError
+from cmbnet.metrics.maps import Offsets
+from cmbnet.prediction.cleaning import Prediction
+from cmbnet.sphere import beams
+from cmbnet.sphere.inpaint import inpaint
+from cmbnet.sphere.masks import close_pinholes
+from cmbnet.sphere.spectra import SpectrumEstimator
+from cmbnet.sphere.transforms import nside_of
+
+_SMALLEST_BEAM = 0.05
+"""Spectra stop where the beam falls below this, beyond which dividing by it mostly shows noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spectra:
+    """Band powers D_ℓ = ℓ(ℓ + 1) C_ℓ / 2π in µK²."""
+
+    names: tuple[str, ...]
+    """TT, or EE and BB."""
+    ell: np.ndarray
+    modes: np.ndarray
+    sky_fraction: float
+    curves: dict[str, np.ndarray]
+    """Each (name, bin)."""
+
+    def plain(self) -> dict[str, Any]:
+        curves = {key: dict(zip(self.names, curve.tolist(), strict=True)) for key, curve in self.curves.items()}
+        bins = {"ell": self.ell.tolist(), "modes": self.modes.tolist()}
+        return {"sky_fraction": self.sky_fraction, **bins, "dl_uk2": curves}
+
+
+def spectra(prediction: Prediction, *, mask: np.ndarray | None = None) -> Spectra | None:
+    """The `auto` spectrum and, given halves, their `cross` spectrum, which has no noise bias, and the `noise`.
+
+    `mask` cuts more sky than the cleaning did. Q or U alone has no spectrum.
+    """
+    if prediction.fields in ("Q", "U"):
+        return None
+    kept = np.logical_and.reduce([part.kept for part in (prediction.cleaned, *prediction.halves)])
+    maps = {"auto": prediction.cmb} | {f"half{i}": half.cmb for i, half in enumerate(prediction.halves)}
+    pairs = {"auto": ("auto", "auto")}
+    if prediction.halves:
+        maps["noise"] = (maps["half0"] - maps["half1"]) / 2
+        pairs |= {"cross": ("half0", "half1"), "noise": ("noise", "noise")}
+    fwhm_arcmin = prediction.instrument.target_fwhm_arcmin
+    return band_powers(maps, pairs, narrowed(kept, mask), fwhm_arcmin=fwhm_arcmin, pixel_window=prediction.pixel_window)
+
+
+def narrowed(kept: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """The pixels that both keep, of which there must be some."""
+    both = kept if mask is None else kept & mask
+    if not both.any():
+        raise CmbnetError("no cleaned pixel is also in analysis_mask, the halves and the reference: check their cover")
+    return both
+
+
+def band_powers(
+    maps: Mapping[str, np.ndarray],
+    pairs: Mapping[str, tuple[str, str]],
+    kept: np.ndarray,
+    *,
+    fwhm_arcmin: float,
+    pixel_window: bool,
+) -> Spectra:
+    """The cross-spectrum of each pair of the named (stokes, pixel) maps, which share a beam."""
+    nside, spin = nside_of(kept), 2 * (len(next(iter(maps.values()))) - 1)
+    ell = np.arange(3 * nside)
+    window = beams.gaussian_beam(fwhm_arcmin, ell[-1], spin=spin)
+    if pixel_window:
+        window *= beams.pixel_window(nside, ell[-1], spin=spin)
+    lmax = int(np.clip(np.count_nonzero(window > _SMALLEST_BEAM) - 1, 2, 5 * nside // 2))
+    # Tapering around every stray bad pixel would cost far more sky than filling it does.
+    region = close_pinholes(kept)
+    estimator = SpectrumEstimator(nside, mask=region, spin=spin, lmax=lmax)
+    offsets = None if spin or region.all() else Offsets(region)
+    alm = {}
+    for name, values in maps.items():
+        filled = inpaint(values, kept) if (region != kept).any() else values
+        alm[name] = estimator.alm(offsets.remove(filled) if offsets else filled)
+    unit = estimator.bin(window**2 * 2 * np.pi / np.maximum(ell * (ell + 1), 1) * (ell >= 2))
+    curves = {name: estimator.cross(alm[a], alm[b]) / unit for name, (a, b) in pairs.items()}
+    return Spectra(("EE", "BB") if spin else ("TT",), estimator.ell, estimator.modes, float(kept.mean()), curves)
