@@ -11,13 +11,14 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy import linalg, sparse
 
-from cmbnet.cutsky.geometry import directions, extend_mask, parents
+from cmbnet.cutsky.geometry import extend_mask, parents
 from cmbnet.cutsky.grid import Grid
 from cmbnet.cutsky.harmonics import mode_numbers, to_map, tophat_window
 from cmbnet.cutsky.settings import Method
 from cmbnet.errors import CmbnetError
 from cmbnet.resources import require_memory
 from cmbnet.sphere.beams import gaussian_beam
+from cmbnet.sphere.ordering import pixel_vectors
 from cmbnet.sphere.transforms import nside_of
 from cmbnet.units import pixel_arcmin
 
@@ -102,7 +103,7 @@ def _covariance(levels: dict[int, np.ndarray], cl: np.ndarray, grid_nside: int) 
     power = (2 * np.arange(lmax + 1) + 1) / (4 * math.pi) * cl
     windows = np.array([_round_pixel(nside, lmax) for nside in levels]) / _round_pixel(grid_nside, lmax)
     level = np.repeat(np.arange(len(levels)), [pixels.size for pixels in levels.values()])
-    centres = np.concatenate([directions(nside, pixels) for nside, pixels in levels.items()])
+    centres = np.concatenate([pixel_vectors(nside, pixels) for nside, pixels in levels.items()])
     tables = ((windows[:, None] * windows * power) @ legendre.T).ravel()
     slopes = np.diff(tables)
     covariance = np.zeros((level.size, level.size))

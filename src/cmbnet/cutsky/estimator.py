@@ -63,6 +63,11 @@ class Estimator:
         return other
 
     @property
+    def clear(self) -> np.ndarray:
+        """The sky outside the cut, with the source holes closed, at Nside <= `grid_nside`."""
+        return self._statistics.grid.clear
+
+    @property
     def variance(self) -> np.ndarray:
         """The error variance of each mode, in µK²."""
         return np.diag(self.covariance)

@@ -10,19 +10,13 @@ from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 
 from cmbnet.resources import threads
+from cmbnet.sphere.ordering import pixel_vectors, regrade
 from cmbnet.sphere.transforms import nside_of
-
-
-def directions(nside: int, pixels: np.ndarray | None = None) -> np.ndarray:
-    """Unit vectors (pixel, 3) to pixel centres."""
-    return Healpix_Base(nside, "RING").pix2vec(np.arange(12 * nside**2) if pixels is None else pixels)
 
 
 def parents(nside: int, coarse: int) -> np.ndarray:
     """For each pixel, the one at Nside `coarse` that contains it."""
-    nested = Healpix_Base(nside, "RING").ring2nest(np.arange(12 * nside**2), nthreads=threads())
-    nested //= (nside // coarse) ** 2
-    return Healpix_Base(coarse, "RING").nest2ring(np.arange(12 * coarse**2))[nested]
+    return regrade(np.arange(12 * coarse**2, dtype=np.int32), nside)
 
 
 def _adjacency(nside: int, pixels: np.ndarray) -> sparse.csr_array:
@@ -39,8 +33,8 @@ def extend_mask(mask: np.ndarray, radius_deg: float) -> np.ndarray:
     if radius_deg > 0 and cut.size:
         rim = cut[_adjacency(nside, cut) @ mask > 0]
         chord = 2 * math.sin(math.radians(radius_deg) / 2) + 1e-12
-        tree = KDTree(directions(nside, rim))
-        distance, _ = tree.query(directions(nside, kept), distance_upper_bound=chord, workers=threads())
+        tree = KDTree(pixel_vectors(nside, rim))
+        distance, _ = tree.query(pixel_vectors(nside, kept), distance_upper_bound=chord, workers=threads())
         extended[kept] = np.isinf(distance)
     return extended
 

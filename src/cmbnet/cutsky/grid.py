@@ -8,6 +8,7 @@ from cmbnet.cutsky.geometry import parents, source_holes
 from cmbnet.cutsky.settings import Method, Response
 from cmbnet.errors import CmbnetError
 from cmbnet.sphere.beams import gaussian_beam, pixel_window
+from cmbnet.sphere.ordering import regrade
 from cmbnet.sphere.transforms import nside_of
 
 # A bin that lacks a few of its pixels is as good as a whole one, and dropping it would let scattered bad pixels
@@ -52,7 +53,7 @@ class Grid:
             read, self.gaps = observed, ~covered(observed)
         # Skipped pixels go to one extra bin, which is thrown away: not even a NaN reaches the others.
         self._read = covered(read)
-        self._bin = np.where(read & self._read[parent], parent, self._size)
+        self._bin = np.where(read & self._read[parent], parent, self._size).astype(np.intp)
         self._count = np.maximum(np.bincount(self._bin, minlength=self._size + 1)[:-1], 1)
 
         lmax = min(3 * self.map_nside - 1, 4 * self.nside)
@@ -78,14 +79,9 @@ class Grid:
 
     def bin_template(self, values: np.ndarray) -> np.ndarray:
         """The same for a residual template, which may have any Nside."""
-        nside = nside_of(values)
-        if nside == self.map_nside:
+        if values.shape == self._bin.shape:
             return self.bin(values)
-        if nside > self.nside:
-            values = np.bincount(parents(nside, self.nside), values) * (self.nside / nside) ** 2
-        else:
-            values = values[parents(self.nside, nside)]
-        return np.where(self._read, values, 0)
+        return np.where(self._read, regrade(values, self.nside), 0)
 
 
 def _checked(mask: np.ndarray, name: str) -> np.ndarray:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from cmbnet.cutsky.estimator import Estimator
-from cmbnet.cutsky.geometry import directions
 from cmbnet.cutsky.harmonics import from_alm
 from cmbnet.cutsky.settings import ESTIMATORS, Method, Response
 from cmbnet.errors import CmbnetError
+from cmbnet.sphere.ordering import pixel_vectors, regrade
 from cmbnet.sphere.transforms import analysis, nside_of
 
 PAPER_FULL_SKY_Z = 33.0
@@ -129,12 +129,13 @@ def rivals_of(method: Method) -> list[Method]:
 def galactic_bar(mask: np.ndarray, *, half_width_deg: float = 3.0) -> np.ndarray:
     """The paper's simplest residual (its Fig. 6): a cold bar along the Galactic plane, inside the cut.
 
-    The paper gives no width or depth. The depth here gives the whole bar the published Z of the paper's residual.
+    Its Nside is the mask's, up to 128. The paper gives no width or depth: this depth gives
+    the whole bar the published Z of the paper's residual.
     """
-    nside = nside_of(mask)
-    bar = np.abs(directions(nside)[:, 2]) <= math.sin(math.radians(half_width_deg))
+    nside = min(nside_of(mask), 128)
+    bar = np.abs(pixel_vectors(nside)[:, 2]) <= math.sin(math.radians(half_width_deg))
     modes = from_alm(analysis(bar[None].astype(np.float32), 10)[0], 10)
-    return np.where(bar & ~mask, -math.sqrt(PAPER_FULL_SKY_Z / np.sum(modes**2)), 0)
+    return np.where(bar & regrade(~mask, nside), -math.sqrt(PAPER_FULL_SKY_Z / np.sum(modes**2)), 0)
 
 
 def low_ell_accuracy(
