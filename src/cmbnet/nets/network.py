@@ -37,13 +37,19 @@ class Network(nn.Module):
         else:
             self.body = UNet(bands * len(fields), len(fields), **settings.model_dump(exclude={"kind", "t_scale"}))
 
+    @property
+    def scale_uk(self) -> Tensor | float:
+        """The unit in which the network works, and in which its loss is measured."""
+        if isinstance(self.settings, HybridSettings):
+            return self.body.get_buffer("noise_uk")
+        return self.settings.t_scale if self.fields == "T" else 1.0
+
     def forward(self, images: Tensor, kept: Tensor) -> Estimate:
         wanted = FIELD_INDICES[self.fields]
         if isinstance(self.settings, HybridSettings):
             cmb, sigma, outside = self.body(images, kept)
             return Estimate(cmb[:, wanted], sigma[:, wanted], outside)
-        scale = self.settings.t_scale if self.fields == "T" else 1.0
-        return Estimate(scale * self.body(images[:, :, wanted].flatten(1, 2)))
+        return Estimate(self.scale_uk * self.body(images[:, :, wanted].flatten(1, 2)))
 
 
 def seeded_network(settings: UNetSettings | HybridSettings, *, bands: int, fields: str, seed: int) -> Network:

@@ -46,6 +46,11 @@ class Layout:
         corners = np.ndindex(self.shape[0] // height, self.shape[1] // width)
         return np.stack([images[..., i * height : (i + 1) * height, j * width : (j + 1) * width] for i, j in corners])
 
+    def join(self, tiles: np.ndarray) -> np.ndarray:
+        """The inverse of `tiles`. A single tile may also be the whole image."""
+        across = self.shape[1] // tiles.shape[-1]
+        return np.block([list(tiles[start : start + across]) for start in range(0, len(tiles), across)])
+
     @cached_property
     def _cells(self) -> np.ndarray:
         cells = np.full(12 * self.nside**2, -1, np.int64)

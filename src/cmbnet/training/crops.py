@@ -14,13 +14,12 @@ from cmbnet.simulation.survey import Split, Survey
 from cmbnet.sphere.levels import remove_zero_levels
 from cmbnet.sphere.transforms import pixel_sin_latitude
 from cmbnet.store import ArraySpec, Store
+from cmbnet.training.images import Example
 
 _VIEW_VERSION = 1  # raise it when Frontend changes
 _LIVE_TILES = 48
 _PLANE_WIDTH = 0.1  # in sin b; half of the crops are drawn from an exponential disc this wide
 _NOISE_REUSE = 8  # how often, on average, a full sky's worth of crops is cut from one noise realisation
-
-Example = dict[str, np.ndarray]
 
 
 class View:
@@ -47,7 +46,7 @@ class View:
         }
         tile = (len(survey.observed.bands) + 1, len(survey.stokes), *self.layout.tile_shape)
         self.store = Store(
-            self.skies.path.parent / "views" / f"{split}-{digest(recipe)}",
+            self.skies.path.parent / "views" / f"{self.skies.path.name}-{digest(recipe)}",
             recipe=recipe,
             length=len(self.skies),
             arrays={"tiles": ArraySpec((len(self.kept_tiles), *tile), (1, *tile))},
@@ -99,8 +98,17 @@ class Crops:
         self.centres = np.cumsum(kept / kept.sum() + plane / plane.sum())
         self._caches: tuple | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_caches": None}
+
+    def calibration_sample(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """Images and CMBs from many training skies, zero where not kept, and the nominal noise of a channel."""
+        batches = [self[draw] for draw in range(0, 4 * _LIVE_TILES, max(self.batch // 4, 1))]
+        images, cmb, kept = (np.concatenate([batch[name][..., ::4, ::4] for batch in batches]) for name in batches[0])
+        return images * kept[:, None], cmb * kept, self.view.frontend.noise_uk
+
     def __getitem__(self, draw: int) -> Example:
-        if self._caches is None:  # made on first use, since worker processes can't be sent them
+        if self._caches is None:
             self._caches = lru_cache(2 * _LIVE_TILES)(self._tile), lru_cache(2)(self._noise)
         tile_at, noise_at = self._caches
         rng = generator(self.seed, "train/crops", draw)

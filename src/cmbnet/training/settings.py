@@ -1,8 +1,8 @@
 """How to train, and on what hardware."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from cmbnet.nets.settings import NetworkSettings
 from cmbnet.settings import Settings
@@ -29,6 +29,17 @@ class Recipe(Settings):
     repeats: PositiveInt = 1
     batch: PositiveInt
     """Examples in a step, over all devices together."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.optimizer == "muon" and self.network.kind != "hybrid":
+            raise ValueError("only the hybrid can use optimizer=muon")
+        return self
+
+    @property
+    def updates_per_step(self) -> int:
+        """How many times an optimiser steps for each batch, which is what Lightning counts."""
+        return self.repeats * (2 if self.optimizer == "muon" else 1)
 
     def lr_at(self, step: int) -> float:
         """The learning rate of a step, counted from 0."""
@@ -65,3 +76,27 @@ class Run(Settings):
     model: Recipe
     trainer: Hardware = Hardware()
     labels: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.model.batch % self.trainer.ranks:
+            raise ValueError(f"model.batch={self.model.batch} can't be shared equally by {self.trainer.ranks} devices")
+        return self
+
+    def validation_steps(self) -> list[int]:
+        """The steps after which the run validates and saves checkpoints. The last is the run's end."""
+        count = min(self.trainer.validations, self.model.steps)
+        return [self.model.steps * (i + 1) // count for i in range(count)]
+
+    def first_difference(self, other: Self) -> str | None:
+        """The key of a setting that makes `other` a different run. The machine that it carries on with may change."""
+        ignored: Any = {"labels": True, "trainer": {"accelerator", "workers", "compile"}}
+        return _first_difference(*(run.model_dump(mode="json", exclude=ignored) for run in (self, other)))
+
+
+def _first_difference(first: dict[str, Any], second: dict[str, Any]) -> str | None:
+    for key, value in first.items():
+        if value != (other := second.get(key)):
+            nested = isinstance(value, dict) and isinstance(other, dict)
+            return f"{key}.{_first_difference(value, other)}" if nested else key
+    return None

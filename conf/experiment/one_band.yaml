@@ -1,0 +1,3 @@
+# @package _global_
+# The deepest band alone.
+bands: [143]

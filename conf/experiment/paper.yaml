@@ -1,0 +1,6 @@
+# @package _global_
+# The published set-up of Wang et al. 2022.
+defaults:
+  - override /model: unet8
+  - override /sky: pysm
+  - override /scale: paper

@@ -1,0 +1,3 @@
+# @package _global_
+# The high-latitude block.
+region: 0

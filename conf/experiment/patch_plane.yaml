@@ -1,0 +1,3 @@
+# @package _global_
+# The block that holds the Galactic centre.
+region: 4

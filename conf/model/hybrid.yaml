@@ -1,0 +1,17 @@
+# A linear combination of the bands whose weights a small U-Net sets (docs/hybrid.md).
+name: hybrid
+network:
+  kind: hybrid
+  channels: [32, 48, 64]
+  crop: 64
+  mixed_precision: true
+loss: huber
+optimizer: muon
+lr: 0.004
+final_lr: 0.00004
+decay: linear
+warmup: 0.03
+clip: 1.0
+repeats: 1
+steps: null  # null: the scale's
+batch: null

@@ -1,0 +1,9 @@
+# The size of Wang et al. 2022. It needs a GPU.
+nside: 512
+skies: {train: 1000, val: 100, test: 100}
+skies_at_nside_128: ${scale.skies}
+validations: 20
+budgets:
+  hybrid: {steps: 60000, batch: 32, patch_batch: 32}
+  unet8: {steps: 10000, batch: 12, patch_batch: 12}
+  unet5: {steps: 10000, batch: 12, patch_batch: 128}

@@ -1,0 +1,18 @@
+# Simulate the skies that are missing, train a network, and evaluate its best checkpoint.
+# The same command with the same out= carries on with an interrupted run.
+defaults:
+  - base
+  - survey
+  - model: hybrid
+  - sky: random
+  - randomization: case1
+  - noise: white
+  - scale: quick
+  - trainer: auto
+  - _self_
+  - experiment: four_band
+
+baselines: [ilc, hilc, nilc]  # the ILCs that the network is compared with
+labels:  # recorded for reports
+  experiment: ${hydra:runtime.choices.experiment}
+  scale: ${hydra:runtime.choices.scale}

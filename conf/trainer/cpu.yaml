@@ -1,0 +1,6 @@
+# The CPU, even if there is a GPU.
+defaults:
+  - auto
+  - _self_
+
+accelerator: cpu

@@ -1,0 +1,6 @@
+# One GPU; an error if there is none.
+defaults:
+  - auto
+  - _self_
+
+accelerator: gpu

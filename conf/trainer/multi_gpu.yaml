@@ -1,0 +1,7 @@
+# Several GPUs of one machine, as in the paper.
+defaults:
+  - auto
+  - _self_
+
+accelerator: gpu
+devices: 4

@@ -1,0 +1,6 @@
+"""`python -m cmbnet`."""
+
+from cmbnet.cli.main import main
+
+if __name__ == "__main__":
+    main()

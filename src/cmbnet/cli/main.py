@@ -1,0 +1,67 @@
+"""Choosing a command, and turning errors into one line."""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cmbnet.cli import CONF
+from cmbnet.errors import CmbnetError
+
+COMMANDS = {
+    "train": "simulate what is missing, train a network and evaluate it",
+    "evaluate": "score a checkpoint on test skies, beside the ILC baselines",
+    "simulate": "fill a store of simulated skies",
+    "predict": "clean observed maps, with a network or an ILC",
+    "reconstruct": "recover the largest scales from a cut sky",
+    "compare": "put many runs in one table and one set of figures",
+}
+_COMMON = """Every command also takes:
+  seed=N     the seed of every random draw
+  out=DIR    where files go (default: a new folder under outputs/)
+  -m         sweep over values that are separated by commas
+  --cfg job  show the whole configuration, and run nothing"""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        if command in ("-h", "--help"):
+            print(_overview())
+        elif command == "--version":
+            print(f"cmbnet {version('cmbnet')}")
+        elif command not in COMMANDS:
+            raise CmbnetError(f"there is no command {command!r}: choose from {', '.join(COMMANDS)}")
+        elif {"-h", "--help"} & set(arguments):
+            print(_help(command))
+        else:
+            from cmbnet.cli.launch import launch
+
+            launch(command, arguments)
+    except (CmbnetError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        sys.exit(130)
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<12} {does}" for name, does in COMMANDS.items())
+    return (
+        f"usage: cmbnet COMMAND [key=value ...]\n\n{commands}\n\n{_COMMON}\n\n`cmbnet COMMAND --help` lists its keys."
+    )
+
+
+def _help(command: str) -> str:
+    """The command's config file with its comments, and with each group shown as its choices."""
+    lines = []
+    for line in (CONF / f"{command}.yaml").read_text(encoding="utf-8").splitlines():
+        name, _, default = line.removeprefix("  - ").partition(": ")
+        if line == "  - survey":
+            lines += (CONF / "survey.yaml").read_text(encoding="utf-8").splitlines()[1:]
+        elif line.startswith("  - ") and (CONF / name).is_dir():
+            lines.append(
+                f"{name}: {default}  # {', '.join(sorted(path.stem for path in (CONF / name).glob('*.yaml')))}"
+            )
+        elif line not in ("defaults:", "  - base", "  - _self_"):
+            lines.append(line)
+    return "\n".join([f"usage: cmbnet {command} [key=value ...]", "", *lines, "", _COMMON])

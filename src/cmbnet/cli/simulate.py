@@ -1,0 +1,37 @@
+"""`cmbnet simulate`."""
+
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from cmbnet.cli.config import build_survey, describe
+from cmbnet.settings import Settings
+from cmbnet.simulation.survey import Split
+
+
+class _Options(Settings):
+    data_dir: str
+    part: NonNegativeInt
+    parts: PositiveInt
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.part >= self.parts:
+            raise ValueError(f"part={self.part} must be below parts={self.parts}")
+        return self
+
+
+def run(config: dict[str, Any], out: Path) -> None:
+    options = _Options.parse({key: config[key] for key in _Options.model_fields})
+    survey = build_survey(config)
+    print(describe(survey), flush=True)
+
+    from cmbnet.simulation.skies import open_skies, require_room, store_bytes
+
+    data_dir = Path(options.data_dir).expanduser()
+    require_room(survey, data_dir)
+    splits = [open_skies(survey, split, data_dir, part=(options.part, options.parts)) for split in get_args(Split)]
+    total = sum(map(len, splits))
+    done = total - sum(len(skies.store.missing()) for skies in splits)
+    print(f"{done} of {total} skies ({store_bytes(survey) / 1e9:.2f} GB when complete) are in {splits[0].path.parent}")

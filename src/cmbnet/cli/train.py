@@ -1,0 +1,30 @@
+"""`cmbnet train`."""
+
+import time
+from pathlib import Path
+from typing import Any, Literal
+
+from cmbnet.cli.config import build_run, describe
+from cmbnet.settings import Settings
+
+
+class _Options(Settings):
+    data_dir: str
+    baselines: tuple[Literal["ilc", "hilc", "nilc"], ...]
+
+
+def run(config: dict[str, Any], out: Path) -> None:
+    started = time.perf_counter()
+    options = _Options.parse({key: config[key] for key in _Options.model_fields})
+    settings = build_run(config)
+    labels, model = settings.labels, settings.model
+    print(f"experiment={labels['experiment']}, scale={labels['scale']}, {describe(settings.survey)}")
+    print(f"model={model.name}, {model.steps} steps of batch {model.batch}, out={out}", flush=True)
+
+    from cmbnet.cli.evaluate import evaluate_run
+    from cmbnet.training.fit import train
+
+    data_dir = Path(options.data_dir).expanduser()
+    if best := train(settings, out, data_dir=data_dir):
+        evaluate_run(best, out, data_dir=data_dir, baselines=options.baselines)
+        print(f"Checkpoint: {best}\nCurves: tensorboard --logdir {out}\nTook {time.perf_counter() - started:.0f} s")
