@@ -34,6 +34,7 @@ class PixelScores:
         self._regions = regions
         self._fields = fields
         self._sums: defaultdict[str, Moments] = defaultdict(Moments)
+        self._per_sky: list[float] = []
 
     def add(self, cleaned: Cleaned, truth: np.ndarray) -> np.ndarray:
         """Score one sky, and return its residual without monopole and dipole."""
@@ -43,6 +44,7 @@ class PixelScores:
         by_field = np.square(residual).sum(axis=-1, dtype=float) / regions.kept.size
         sums["by_field"].add(by_field)
         sums["mse"].add(by_field.mean())
+        self._per_sky.append(by_field.mean())
         sums["high"].add(regions.high.mse(raw).mean())
         sums["raw"].add(np.square(raw).sum(dtype=float) / (len(raw) * regions.kept.size))
         sums["zones"].add(regions.zones.mean_square(residual))
@@ -63,6 +65,8 @@ class PixelScores:
         scores = {
             "mse_uk2": sums["mse"].mean,
             "mse_error_uk2": sums["mse"].error,
+            "median_mse_uk2": np.median(self._per_sky),
+            "sky_mse_uk2": self._per_sky,
             "rms_uk": np.sqrt(sums["mse"].mean),
             "high_latitude_mse_uk2": sums["high"].mean,
             "high_latitude_mse_error_uk2": sums["high"].error,

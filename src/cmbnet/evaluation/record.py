@@ -12,6 +12,8 @@ from cmbnet.resources import describe_cpu
 from cmbnet.simulation.survey import Survey
 from cmbnet.sky.settings import Sky
 
+_HEADLINE = ("mse_uk2", "high_latitude_mse_uk2", "median_mse_uk2", "raw_mse_uk2", "rms_uk", "spectrum_mse_uk4")
+
 
 def setup(models: Sequence[Model], survey: Survey, *, paired_skies: int) -> dict[str, Any]:
     """Which models were tested, on what and where."""
@@ -47,7 +49,7 @@ def headline(scores: dict[str, dict[str, Any]], model: str) -> dict[str, Any]:
     own = scores[model]
     best = min((name for name in scores if name != model), key=lambda name: scores[name]["mse_uk2"], default=None)
     return {
-        **{key: own[key] for key in ("mse_uk2", "high_latitude_mse_uk2", "raw_mse_uk2", "rms_uk", "spectrum_mse_uk4")},
+        **{key: own[key] for key in _HEADLINE},
         "outside_training_fraction": own["training_range"]["outside"]["fraction"] if "training_range" in own else None,
         "best_baseline": best,
         "best_baseline_mse_uk2": scores[best]["mse_uk2"] if best else None,

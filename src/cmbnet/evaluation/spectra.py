@@ -16,7 +16,6 @@ NAMES = {"T": ("TT",), "QU": ("EE", "BB"), "Q": ("QQ",), "U": ("UU",)}
 """Q or U alone has no E and B, so it is analysed as a scalar map."""
 PAPER_LMAX = 1500
 FAINTEST_BEAM = 0.05
-SPLIT_BIN_WIDTH = 50
 
 
 class Truth(NamedTuple):
@@ -62,7 +61,7 @@ class SpectrumScores:
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self._broad = broad_bins(view.ell, width=SPLIT_BIN_WIDTH)
+        self._broad = broad_bins(view.ell, width=int(np.clip(view.ell[-1] / 25, 5, 50)))
         self._sums: defaultdict[str, Moments] = defaultdict(Moments)
 
     def add(self, truth: Truth, residual: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from cmbnet.sphere.transforms import nside_of
 class Seams:
     """Compares the outermost pixels of the faces with a strip a little further in, latitude by latitude.
 
-    Face edges lie mostly away from the Galactic plane, so a comparison with whole faces would hide a seam.
+    Face edges lie at other latitudes than interiors, so a comparison with whole faces could hide a seam.
     Pixels near the boundary of `kept` are left out: they have no neighbours to be joined to.
     """
 

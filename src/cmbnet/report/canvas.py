@@ -54,9 +54,10 @@ def logarithmic(axes: Any, which: str) -> None:
 
 
 def line_style(index: int) -> dict[str, Any]:
-    """The look of the curve at this place in a list: the colours in turn, then again with dashes."""
+    """The look of the curve at this place in a list: the colours in turn, then dashed; the first lies on top."""
     turn, colour = divmod(index, len(COLOURS))
-    return {"color": COLOURS[colour], "linestyle": ("-", "--", "-.", ":")[turn % 4], "linewidth": 1.4}
+    dashes = ("-", "--", "-.", ":")[turn % 4]
+    return {"color": COLOURS[colour], "linestyle": dashes, "linewidth": 1.4, "zorder": 2 + 1 / (index + 2)}
 
 
 def legend(parent: Figure | Axes, handles: Mapping[str, Any]) -> None:

@@ -74,7 +74,7 @@ def _row(name: str, metrics: Metrics) -> dict[str, Cell]:
         **labels,
         **{key: metrics[key] for key in (*_SETUP, "noise", "noise_level", "sky_fraction")},
         "bands": " ".join(metrics["bands"]),
-        **{key: metrics[key] for key in (*_SCORES, "raw_mse_uk2", "rms_uk")},
+        **{key: metrics[key] for key in (*_SCORES, "median_mse_uk2", "raw_mse_uk2", "rms_uk")},
         "checks_held": checks_held(metrics),
         **{
             f"{method}_mse_uk2": each["mse_uk2"]

@@ -156,7 +156,9 @@ def _errors(page: Page, evaluation: Evaluation) -> None:
     sigma, residual = cleaned.sigma[0], evaluation.example.residuals[metrics["model"]][0]
     pulls = np.divide(residual, sigma, out=np.zeros_like(sigma), where=sigma > 0)
     panels = [
-        Panel(f"Stated 1σ error in {metrics['fields'][0]}", sigma, signed=False),
+        Panel(
+            f"Stated 1σ error in {metrics['fields'][0]}", sigma, 3 * float(np.median(sigma[cleaned.kept])), signed=False
+        ),
         Panel("Residual over it", pulls, 3, "σ"),
     ]
     page.figure(

@@ -11,6 +11,7 @@ Table = tuple[list[str], list[list[Cell]]]
 _METHOD_COLUMNS = {
     "MSE, µK²": "mse_uk2",
     "±": "mse_error_uk2",
+    "median, µK²": "median_mse_uk2",
     "at |b| > 20°, µK²": "high_latitude_mse_uk2",
     "raw MSE, µK²": "raw_mse_uk2",
     "rms, µK": "rms_uk",
