@@ -19,9 +19,8 @@ _PLANE_DEG = 4.0  # the half-width of what the priors call the plane
 _NORMAL_LMAX = 1535  # fields have their stated rms up to here, so that it doesn't depend on Nside
 
 
-def random_galaxy(nside: int, rng: np.random.Generator, *, spin: int = 0) -> list[Component]:
-    """A new Galaxy in T or in Q and U. Generators in the same state give one Galaxy, whatever the spin and Nside."""
-    key = int(rng.integers(2**63))
+def random_galaxy(nside: int, key: int, *, spin: int = 0) -> list[Component]:
+    """A new Galaxy in T or in Q and U. One key gives one Galaxy, whatever the spin and Nside."""
     return _Galaxy(priors.draw(key), key, nside, spin).components()
 
 

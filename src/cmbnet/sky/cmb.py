@@ -92,13 +92,19 @@ def aligned_ell(ell: np.ndarray, cosmology: Cosmology) -> np.ndarray:
 
 
 def terms(cosmology: Cosmology) -> np.ndarray:
-    """A quadratic in the parameters, and the higher powers of ln τ that low-ℓ EE needs."""
+    """A quadratic in the parameters, and many more powers of the one that sets the wiggles of low-ℓ EE."""
     x = np.log(np.divide(cosmology, FIDUCIAL)) / np.divide(SIGMA, FIDUCIAL) / CUT_SIGMAS
-    low, high = np.log(TAU_RANGE)
-    x[-1] = (2 * np.log(cosmology.tau) - low - high) / (high - low)
-    tau = np.polynomial.chebyshev.chebvander(x[-1], 12)[0]
+    low, high = np.log(np.divide(TAU_RANGE, FIDUCIAL.tau)) + np.array([-0.1, 0.1])
+    x[-1] = (2 * np.log(_reionization(cosmology) / _reionization(FIDUCIAL)) - low - high) / (high - low)
+    powers = np.polynomial.chebyshev.chebvander(x[-1], 20)[0]
     quadratic = [a * b for a, b in itertools.combinations_with_replacement([1, *x], 2)]
-    return np.r_[quadratic, tau[3:], np.outer(x[:3], tau[2:6]).ravel()]
+    return np.r_[quadratic, powers[3:], np.outer(x[[0, 1, 2, 4]], powers[2:11]).ravel()]
+
+
+def _reionization(cosmology: Cosmology) -> float:
+    """τ, rescaled so that the horizon at reionization subtends nearly one angle at each value."""
+    matter = cosmology.ombh2 + cosmology.omch2
+    return cosmology.tau * matter**0.5 / cosmology.ombh2 * (matter / cosmology.H0**2) ** 0.25
 
 
 @cache

@@ -80,3 +80,11 @@ def emission(components: Iterable[Component], response: Response, shape: tuple[i
             for stokes, row in zip(total, values.astype(np.float32), strict=True):
                 np.add.at(stokes, component.pixels, row)
     return total
+
+
+def by_name(components: Iterable[Component]) -> dict[str, list[Component]]:
+    """The parts of each kind of emission, such as diffuse dust and cold cores."""
+    groups: dict[str, list[Component]] = {}
+    for component in components:
+        groups.setdefault(component.name, []).append(component)
+    return groups

@@ -8,7 +8,7 @@ from tqdm import tqdm
 from cmbnet.files import replacing
 from cmbnet.sky import cmb
 
-RUNS = 112
+RUNS = 200
 
 
 def camb_spectra(cosmology: cmb.Cosmology, lmax: int = cmb.TABLE_LMAX) -> np.ndarray:

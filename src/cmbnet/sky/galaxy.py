@@ -1,34 +1,68 @@
 """The Galaxy that a `Sky` setting stands for."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cmbnet.sky import builtin, priors
-from cmbnet.sky.components import Component
-from cmbnet.sky.randomization import randomize
+from cmbnet.sky.bandpass import Response
+from cmbnet.sky.components import Component, by_name, emission
+from cmbnet.sky.expansion import Series, expand
+from cmbnet.sky.randomization import factors, randomize
 from cmbnet.sky.settings import Randomization, Sky
+from cmbnet.sphere.transforms import analysis
+
+_MAX_EXPANDED_NSIDE = 512  # above it, the series would take gigabytes
 
 
-def template(sky: Sky, nside: int, *, spin: int = 0) -> list[Component]:
-    """The unperturbed Galaxy: PySM's, or the one from the middle of the built-in priors."""
-    if sky.kind != "pysm":
-        return builtin.fixed_galaxy(nside, spin=spin)
-    from cmbnet.sky.pysm import load_presets
+class Galaxies:
+    """Galaxies in T or in Q and U, each determined by an integer key. Templates are loaded once, when first needed."""
 
-    return load_presets(sky.presets, nside, spin=spin)
+    def __init__(self, sky: Sky, randomization: Randomization, nside: int, *, spin: int = 0) -> None:
+        self.sky, self.randomization, self.nside, self.spin = sky, randomization, nside, spin
+        per_pixel = "pixel" in dict(randomization).values()
+        self.expanded = sky.kind != "random" and not per_pixel and nside <= _MAX_EXPANDED_NSIDE
+        self._series: dict[Response, dict[str, Series]] = {}
 
+    @cached_property
+    def template(self) -> list[Component]:
+        """The unperturbed Galaxy: PySM's, or the one from the middle of the built-in priors."""
+        if self.sky.kind != "pysm":
+            return builtin.fixed_galaxy(self.nside, spin=self.spin)
+        from cmbnet.sky.pysm import load_presets
 
-def galaxies(
-    sky: Sky, randomization: Randomization, nside: int, *, spin: int = 0
-) -> Callable[[np.random.Generator], list[Component]]:
-    """A function that draws one sky's Galaxy. Templates are loaded here, once."""
-    if sky.kind == "random":
-        return lambda rng: builtin.random_galaxy(nside, rng, spin=spin)
-    components = template(sky, nside, spin=spin)
-    return lambda rng: randomize(components, randomization, rng, nside=nside)
+        return load_presets(self.sky.presets, self.nside, spin=self.spin)
+
+    def components(self, key: int) -> list[Component]:
+        if self.sky.kind == "random":
+            return builtin.random_galaxy(self.nside, key, spin=self.spin)
+        return randomize(self.template, self.randomization, key, nside=self.nside)
+
+    def transform(self, components: list[Component], response: Response) -> np.ndarray:
+        """(stokes, alm) of components in a band, in µK_CMB before the beam."""
+        shape = (2 if self.spin else 1, 12 * self.nside**2)
+        return analysis(emission(components, response, shape), 3 * self.nside - 1)
+
+    def in_bands(self, key: int) -> Callable[[Response], np.ndarray]:
+        """A function that gives one Galaxy's `transform` in any band, by the quickest route."""
+        if not self.expanded:
+            components = self.components(key)
+            return lambda response: self.transform(components, response)
+        return lambda response: self._from_series(key, response)
+
+    def _from_series(self, key: int, response: Response) -> np.ndarray:
+        varies = self.randomization.exponent == "sky" and bool(self.template)
+        if response not in self._series:
+            self._series[response] = (
+                {name: expand(parts, response, self.transform) for name, parts in by_name(self.template).items()}
+                if varies
+                else {"": Series(0.0, np.zeros(1), self.transform(self.template, response)[None])}
+            )
+        terms = (series.at(factors(key, name, "exponent").item()) for name, series in self._series[response].items())
+        return sum(terms, next(terms))
 
 
 def recipe(sky: Sky, randomization: Randomization, nside: int, data_dir: Path, *, recheck: bool) -> dict[str, Any]:

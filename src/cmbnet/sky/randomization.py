@@ -5,40 +5,38 @@ from dataclasses import replace
 import numpy as np
 
 from cmbnet.rng import generator
-from cmbnet.sky.components import Component, Continuum, Parameter
+from cmbnet.sky.components import Component, Continuum, Parameter, by_name
 from cmbnet.sky.fields import truncated_normal
 from cmbnet.sky.settings import Randomization
 
-SIGMA = 0.1
-TEMPERATURE_SIGMA = 0.05
+SIGMAS = {"amplitude": 0.1, "exponent": 0.1, "dust_temperature": 0.05}
 CUT_SIGMAS = 2.0
 
 
-def randomize(
-    template: list[Component], randomization: Randomization, rng: np.random.Generator, *, nside: int
-) -> list[Component]:
-    """Scale parameters by 1 + d, where d is Gaussian and cut at 2σ. Components with one name share their draws."""
-    key = int(rng.integers(2**63))
+def factors(key: int, name: str, parameter: str, size: int = 1) -> np.ndarray:
+    """1 + d for a parameter of the components with this name, where d is Gaussian and cut at 2σ."""
+    draws = truncated_normal(generator(key, f"{name}/{parameter}"), size, cut=CUT_SIGMAS)
+    return (1 + SIGMAS[parameter] * draws).astype(np.float32)
 
-    def factor(component: Component, parameter: str, sigma: float) -> Parameter:
-        mode = getattr(randomization, parameter)
-        if mode == "none":
-            return 1.0
-        size = 12 * nside**2 if mode == "pixel" else 1
-        values = 1 + sigma * truncated_normal(generator(key, f"{component.name}/{parameter}"), size, cut=CUT_SIGMAS)
-        if mode == "sky":
-            return float(values[0])
-        return values.astype(np.float32)[slice(None) if component.pixels is None else component.pixels]
 
-    def perturbed(component: Component) -> Component:
-        spectrum = component.spectrum
-        if isinstance(spectrum, Continuum) and np.any(spectrum.exponent):
-            spectrum = replace(spectrum, exponent=spectrum.exponent * factor(component, "exponent", SIGMA))
-        if isinstance(spectrum, Continuum) and spectrum.kelvin is not None:
-            kelvin = spectrum.kelvin * factor(component, "dust_temperature", TEMPERATURE_SIGMA)
-            spectrum = replace(spectrum, kelvin=kelvin)
-        return replace(
-            component, amplitude=component.amplitude * factor(component, "amplitude", SIGMA), spectrum=spectrum
-        )
+def scaled(
+    component: Component, *, amplitude: Parameter = 1.0, exponent: Parameter = 1.0, dust_temperature: Parameter = 1.0
+) -> Component:
+    """The component with those of these parameters that it has multiplied."""
+    spectrum = component.spectrum
+    if isinstance(spectrum, Continuum):
+        kelvin = None if spectrum.kelvin is None else spectrum.kelvin * dust_temperature
+        spectrum = replace(spectrum, exponent=spectrum.exponent * exponent, kelvin=kelvin)
+    return replace(component, amplitude=component.amplitude * amplitude, spectrum=spectrum)
 
-    return [perturbed(component) for component in template]
+
+def randomize(template: list[Component], randomization: Randomization, key: int, *, nside: int) -> list[Component]:
+    """One sky's version of the template. Components with one name share their draws."""
+    sizes = {"sky": 1, "pixel": 12 * nside**2}
+    perturbed = []
+    for name, parts in by_name(template).items():
+        drawn = {what: factors(key, name, what, sizes[mode]) for what, mode in randomization if mode != "none"}
+        for part in parts:
+            own = {what: f if f.size == 1 or part.pixels is None else f[part.pixels] for what, f in drawn.items()}
+            perturbed.append(scaled(part, **own))
+    return perturbed
