@@ -201,7 +201,9 @@ def write_map(
     if fwhm_arcmin is not None:
         standard["BEAMSIZE"] = (fwhm_arcmin, "[arcmin] FWHM of the Gaussian beam")
     for key, card in {**standard, **(cards or {})}.items():
-        # Headers hold only printable ASCII.
-        table.header[key] = card.encode("unicode_escape").decode() if isinstance(card, str) else card
+        # Headers hold only printable ASCII, and astropy misreads a quote that is followed by a slash.
+        table.header[key] = (
+            card.encode("unicode_escape").decode().replace("'", r"\x27") if isinstance(card, str) else card
+        )
     with replacing(path) as scratch:
         table.writeto(scratch, overwrite=True)

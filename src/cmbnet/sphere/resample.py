@@ -32,7 +32,8 @@ def resample(
     window = np.ones(lmax + 1) if window is None else window
     if pixel_window:
         window = window * beams.pixel_window(nside, lmax, spin=spin) / beams.pixel_window(native, lmax, spin=spin)
-    level = _zero_level(maps, rings=2 * native // nside)
+    # A constant in Q or U is no longer one in another frame.
+    level = maps.dtype.type(0) if spin and frame != "G" else _zero_level(maps, rings=native // nside)
     alm = filter_alm(analysis(maps - level, lmax, iterations=3 if native == nside else 1), window)
     if frame != "G":
         from healpy.rotator import coordsys2euler_zyz

@@ -1,0 +1,267 @@
+import gzip
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import healpy as hp
+import numpy as np
+import pytest
+from astropy import units
+from astropy.io import fits
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cmbnet.errors import CmbnetError
+from cmbnet.instrument.files import load_instrument
+from cmbnet.observations import read_observations
+from cmbnet.sphere import fits_table
+from cmbnet.sphere.fits import read_map, write_map
+from cmbnet.sphere.fits_units import uk_cmb_per
+
+made = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("stand_ins.py"))))
+NSIDE = 16
+ALM = made.cmb_alm(2 * NSIDE)
+IQU = made.observe(ALM, NSIDE)
+PLANCK = load_instrument("planck")
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(maps=IQU, name="sky é=1.fits", **options):
+        hp.write_map(
+            tmp_path / name, maps, **{"column_units": "uK_CMB", "dtype": np.float32, "overwrite": True, **options}
+        )
+        return tmp_path / name
+
+    return write
+
+
+def assert_reads_as_clean(path, *, atol=1e-3, **options):
+    np.testing.assert_allclose(read_map(path, **options).values, IQU[:1], atol=atol)
+    np.testing.assert_allclose(read_map(path, stokes="QU", **options).values, IQU[1:], atol=atol / 10)
+
+
+@pytest.mark.parametrize("nest", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("vector", [False, True])
+@pytest.mark.parametrize("name", ["a b=é.fits", "sky.fits.gz"])
+def test_layouts(save, monkeypatch, nest, dtype, vector, name):
+    monkeypatch.setattr(fits_table, "_BLOCK_BYTES", 10_000)
+    assert_reads_as_clean(
+        save(hp.reorder(IQU, r2n=True) if nest else IQU, name, nest=nest, dtype=dtype, fits_IDL=vector)
+    )
+
+
+@pytest.mark.parametrize(
+    ("spelling", "unit"),
+    [
+        *[(text, "K_CMB") for text in ("K", "Kcmb", "K_CMB", "K_cmb", "K (CMB)", "Kelvin")],
+        *[(text, "mK_CMB") for text in ("mK", "mK, thermodynamic", "mK,thermodynamic", "mK_CMB")],
+        *[(text, "uK_CMB") for text in ("uK", "µK", "μK_CMB", "muK", "microK", r"$\mu$K")],
+        ("K_RJ", "K_RJ"), ("mK, antenna", "mK_RJ"), ("uK_RJ", "uK_RJ"), ("µKrj", "uK_RJ"),
+        ("MJy/sr", "MJy/sr"), ("MJy sr-1", "MJy/sr"), ("MJy.sr^-1", "MJy/sr"),
+    ],
+)  # fmt: skip
+def test_units_match_astropy(spelling, unit):
+    frequency, cmb = 143 * units.GHz, units.thermodynamic_temperature(143 * units.GHz, 2.7255 * units.K)
+    quantity = 1 * units.Unit(unit.partition("_")[0])
+    if unit.endswith("RJ"):
+        quantity = quantity.to("MJy/sr", units.brightness_temperature(frequency))
+    assert uk_cmb_per(spelling, "map", ghz=143) == pytest.approx(quantity.to_value("uK", cmb), rel=1e-6)
+
+
+@given(st.text(max_size=12))
+def test_any_unit_text_converts_or_is_refused(text):
+    try:
+        assert uk_cmb_per(text, "map", ghz=100) > 0
+    except CmbnetError as error:
+        assert "\n" not in str(error)
+
+
+def test_unit_option_fills_in_and_overrides(save):
+    assert_reads_as_clean(save(IQU * 1e-3, column_units=None), unit="mK")
+    assert_reads_as_clean(save(IQU * 1e-3, column_units="K"), unit="mK")
+
+
+def test_iau_convention(save):
+    assert_reads_as_clean(save(IQU * [[1], [1], [-1]], extra_header=[("POLCCONV", "IAU")]))
+
+
+@pytest.mark.parametrize(("frame", "spelling"), [("C", "C"), ("C", "EQUATORIAL"), ("E", "Ecliptic")])
+def test_other_frames(save, frame, spelling):
+    rotated = made.observe(hp.Rotator(coord=["G", frame]).rotate_alm(ALM), NSIDE)
+    path = save(rotated, extra_header=[("COORDSYS", spelling)])
+    for stokes, truth in (("T", IQU[:1]), ("QU", IQU[1:])):
+        assert np.std(read_map(path, stokes=stokes).values - truth) < 0.01 * truth.std()
+
+
+def test_bad_pixels_follow_a_rotation(tmp_path):
+    rotated = made.observe(hp.Rotator(coord=["G", "C"]).rotate_alm(ALM), NSIDE)[0]
+    rotated[hp.ang2pix(NSIDE, 266.4, -28.94, lonlat=True)] = np.nan
+    sky = read_map(made.write_wmap(tmp_path / "w.fits", rotated, "W", frame="Equatorial"))
+    assert 1 <= (~sky.valid).sum() <= 8
+    assert set(np.flatnonzero(~sky.valid)) <= set(hp.query_disc(NSIDE, (1, 0, 0), np.radians(9)))
+
+
+def test_finer_maps_get_the_working_pixel_window(save):
+    """Averaging a much finer map is an independent way to give it a pixel window."""
+    alm = made.cmb_alm(NSIDE)
+    finest = made.observe(alm, 16 * NSIDE)
+    path, averaged = save(hp.ud_grade(finest, 2 * NSIDE)), hp.ud_grade(finest, NSIDE)
+    sampled = made.observe(alm, NSIDE)
+    error = np.std(read_map(path, nside=NSIDE).values - averaged[0])
+    assert error < 0.5 * np.std(sampled[0] - averaged[0])
+    power = hp.anafast(read_map(path, nside=NSIDE).values[0])[12:17].sum()
+    assert power == pytest.approx(hp.anafast(averaged[0])[12:17].sum(), rel=0.01)
+
+
+def test_finer_point_samples_and_zero_levels(save):
+    path = save(made.observe(ALM, 4 * NSIDE) + [[2.7e4], [300], [-200]])
+    for stokes, truth in (("T", IQU[:1]), ("QU", IQU[1:])):
+        difference = read_map(path, stokes=stokes, nside=NSIDE, pixel_window=False).values - truth
+        assert np.all(difference.std(axis=1) < 2e-3 * truth.std())
+
+
+@pytest.mark.parametrize("marker", [hp.UNSEEN, np.nan, np.inf, hp.UNSEEN * 1e-6])
+def test_bad_pixels_stay_local(save, marker):
+    fine = made.observe(ALM, 4 * NSIDE)[0]
+    fine[[5, 20_000]] = marker
+    sky = read_map(save(fine), nside=NSIDE, pixel_window=False)
+    parents = hp.vec2pix(NSIDE, *hp.pix2vec(4 * NSIDE, [5, 20_000]))
+    assert set(np.flatnonzero(~sky.valid)) == set(parents)
+    np.testing.assert_allclose(sky.values[0, sky.valid], IQU[0, sky.valid], atol=0.5)
+
+
+@pytest.mark.parametrize("nest", [False, True])
+def test_partial_sky(save, nest):
+    north = np.arange(IQU.shape[1]) < 1000
+    cut = np.where(north, IQU, hp.UNSEEN)
+    sky = read_map(save(hp.reorder(cut, r2n=True) if nest else cut, partial=True, nest=nest), stokes="QU")
+    assert np.array_equal(sky.valid, north)
+    np.testing.assert_allclose(sky.values, IQU[1:] * north, atol=1e-4)
+
+
+def test_scaled_integers(tmp_path):
+    path = made.write_table(tmp_path / "i.fits", {"SIGNAL": (np.round(IQU[0] * 50), "I", "uK")}, ORDERING="RING")
+    fits.setval(path, "TSCAL1", value=0.02, ext=1)
+    np.testing.assert_allclose(read_map(path).values, IQU[:1], atol=0.011)
+
+
+def test_planck_layouts_at_mixed_nside(tmp_path):
+    truth = {30: IQU, 143: IQU, 545: 100 * IQU}
+    paths = [
+        made.write_planck(tmp_path / "LFI.fits", IQU, 30),
+        made.write_planck(tmp_path / "HFI.fits", made.observe(ALM, 2 * NSIDE), 143),
+        made.write_planck(tmp_path / "submm.fits", 100 * made.observe(ALM, 2 * NSIDE), 545),
+    ]
+    maps = read_observations(paths, PLANCK.select(("30", "143", "545")), pixel_window=False).maps
+    for band, iqu in zip(maps, truth.values(), strict=True):
+        assert np.std(band - iqu[:1]) < 2e-3 * iqu[0].std()
+    polarized = read_observations(paths[:2], PLANCK.select(("30", "143")), stokes="QU", pixel_window=False).maps
+    assert np.std(polarized - IQU[1:]) < 0.02 * IQU[1:].std()
+    with pytest.raises(CmbnetError, match="has only the columns I_STOKES, HITS, II_COV"):
+        read_map(paths[2], stokes="QU")
+
+
+def test_order_and_number_of_bands(tmp_path, save):
+    pair = PLANCK.select(("100", "143"))
+    planck = [
+        made.write_planck(tmp_path / f"{name}.fits", IQU, ghz) for name, ghz in (("a", 100), ("b", 143), ("c", 217))
+    ]
+    wmap = [made.write_wmap(tmp_path / f"w{index}.fits", IQU[0], band) for index, band in enumerate(("K", "Ka"))]
+    named = [save(name=f"band_{ghz}.fits") for ghz in (100, 143)]
+    k_ka = load_instrument("wmap9").select(("K", "Ka"))
+    for paths, instrument, message in (
+        (planck, pair, "3 files.*100, 143"),
+        (planck[1::-1], pair, "b.fits is band 143 by its header"),
+        (planck[::2], pair, "c.fits is at 217 GHz"),
+        (wmap[::-1], k_ka, "w1.fits is band Ka-band"),
+        (named[::-1], pair, "band_143.fits is band 143 by its name"),
+        (named[:1] * 2, pair, "given twice"),
+    ):
+        with pytest.raises(CmbnetError, match=message):
+            read_observations(paths, instrument)
+    np.testing.assert_allclose(read_observations(wmap, k_ka).maps[1], IQU[:1], atol=1e-3)
+
+
+def _cut_short(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def _flip_gzip_byte(path):
+    packed = bytearray(gzip.compress(gzip.decompress(path.read_bytes()), compresslevel=0))
+    packed[-5000] ^= 1
+    path.write_bytes(packed)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("m.fits", lambda path: fits.delval(path, "TUNIT1", ext=1), "no unit.*unit="),
+        ("m.fits", lambda path: fits.setval(path, "TUNIT1", value="mK", ext=1), "can't be in mK.*unit="),
+        ("m.fits", lambda path: fits.setval(path, "TUNIT1", value="nK", ext=1), "can't be in nK.*unit="),
+        ("m.fits", lambda path: fits.setval(path, "TUNIT1", value="counts", ext=1), "'counts' is unknown"),
+        ("m.fits", lambda path: fits.setval(path, "TUNIT1", value="MJy/sr", ext=1), "frequency is unknown"),
+        ("m.fits", lambda path: fits.delval(path, "ORDERING", ext=1), "no ORDERING.*RING or NESTED"),
+        ("m.fits", lambda path: fits.setval(path, "NSIDE", value=16384, ext=1), "limit of 8192"),
+        ("m.fits", lambda path: fits.setval(path, "NSIDE", value=32, ext=1), "not a HEALPix map"),
+        ("m.fits", lambda path: fits.setval(path, "COORDSYS", value="horizon", ext=1), "unknown frame"),
+        ("m.fits", lambda path: fits.writeto(path, np.ones((48, 64)), overwrite=True), "not a HEALPix map.*image"),
+        ("m.fits", lambda path: path.write_text("1 2 3"), "not a FITS file"),
+        ("m.fits", lambda path: path.write_bytes(path.read_bytes()[:3000]), "truncated"),
+        ("m.fits", lambda path: hp.write_map(path, IQU[0] * np.nan, column_units="K", overwrite=True), "only UNSEEN"),
+        ("m.fits", lambda path: hp.write_map(path, IQU[0, :768], overwrite=True), "Nside 8, coarser than the 16"),
+        ("m.fits", Path.unlink, "no such file"),
+        ("m.fits", _cut_short, "truncated"),
+        ("m.fits.gz", _cut_short, "truncated"),
+        ("m.fits.gz", _flip_gzip_byte, "damaged"),
+    ],
+)
+def test_errors_name_the_file_in_one_line(save, name, spoil, message):
+    path = save(name=name)
+    spoil(path)
+    with pytest.raises(CmbnetError, match=message) as caught:
+        read_map(path, nside=NSIDE)
+    assert name in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_a_map_too_large_for_memory(save, monkeypatch):
+    path = save()
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1000))
+    with pytest.raises(CmbnetError, match="GB of memory"):
+        read_map(path)
+
+
+def test_written_maps_read_back_in_healpy_and_here(tmp_path):
+    valid, path = IQU[0] > -50, tmp_path / "cmb.fits"
+    extra = {"Q_SIGMA": np.abs(IQU[0]), "OUTSIDE": IQU[0] > 50}
+    text = "é'/\n" + "long " * 40
+    write_map(
+        path, IQU[1:], fields="QU", valid=valid, fwhm_arcmin=7.27, pixel_window=False, extra=extra, cards={"A": text}
+    )
+    (q, _, _, outside), header = hp.read_map(path, field=None, h=True)
+    np.testing.assert_allclose(q, np.where(valid, IQU[1], hp.UNSEEN), rtol=1e-6)
+    assert np.array_equal(outside, extra["OUTSIDE"])
+    assert dict(header)["A"].encode().decode("unicode_escape") == text.rstrip()
+    sky = read_map(path, stokes="QU")
+    assert (sky.fwhm_arcmin, sky.pixel_window) == (7.27, False)
+    assert np.array_equal(sky.valid, valid)
+    with pytest.raises(CmbnetError, match="give one with I_STOKES"):
+        read_map(path)
+
+
+def test_real_maps(sky_data):
+    wmap = load_instrument("wmap9")
+    paths = [sky_data / f"wmap9/wmap_band_smth_imap_r7_9yr_{band}_v5.fits" for band in wmap.names]
+    np.testing.assert_allclose(
+        read_observations(paths, wmap).maps[:, 0], [1e3 * hp.read_map(p) for p in paths], rtol=1e-6
+    )
+    dust = next(sky_data.glob("planck/HFI_SkyMap_857*"))
+    np.testing.assert_allclose(read_observations([dust], PLANCK.select(("857",))).maps[0, 0], hp.read_map(dust) * 1e6 / 2.27, rtol=1e-6)  # fmt: skip
+    others = [(path, stokes, "mK") for path in sky_data.glob("wmap7/*") for stokes in ("T", "QU")]
+    others += [(sky_data / "planck/map_smica_nside_128.fits", "T", "uK"), *((path, "T", "mK") for path in paths)]
+    for path, stokes, unit in others:
+        assert read_map(path, stokes=stokes, unit=unit).valid.all()
+        for wrong in {"K", "mK", "uK"} - {unit}:
+            with pytest.raises(CmbnetError, match="can't be in"):
+                read_map(path, stokes=stokes, unit=wrong)
