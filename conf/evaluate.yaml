@@ -2,7 +2,8 @@
 #   cmbnet evaluate ckpt=RUN sky=pysm
 defaults:
   - base
-  - sky: null # the Galaxy to test on: random, fixed or pysm (null: the one that it was trained on)
+  # The Galaxy to test on (null: the one that the network was trained on).
+  - sky: null
   - _self_
 
 ckpt: null # a checkpoint or a run's folder; [Q_RUN,U_RUN] scores the two together
@@ -10,6 +11,6 @@ baselines: [ilc, hilc, nilc] # [] for none
 skies: null # how many test skies (null: as in the checkpoint)
 paired_skies: 3 # how many of them are cleaned five more times, for the transfer function and the split spectra
 mask: null # sky to hide from every method and every score: galactic, or a FITS file
-spectrum_mask: galactic # for the masked spectra and the cut-sky estimators only: galactic, or a FITS file
+analysis_mask: galactic # for the masked spectra and the cut-sky estimators only: galactic, or a FITS file
 data_dir: data # where test skies are kept; missing ones are simulated
 seed: null # of the test skies and their noise (null: as in the checkpoint)

@@ -194,7 +194,7 @@ def test_options_change_the_test_and_are_recorded(tmp_path):
         ([Average(survey_of(fields="Q")), Average(survey_of(fields="U", bands=("100",)))], {}, "differ in bands"),
         (Average(survey_of()), {"baselines": ["smica"]}, "no baseline smica"),
         (Average(survey_of()), {"skies": 1}, "skies.test"),
-        (Average(survey_of()), {"spectrum_mask": "absent.fits"}, "absent.fits"),
+        (Average(survey_of()), {"analysis_mask": "absent.fits"}, "absent.fits"),
     ],
 )
 def test_bad_requests_are_refused_before_simulating(models, options, message, tmp_path):
@@ -210,12 +210,16 @@ def test_a_diverged_model_is_an_error(tmp_path):
 
 def test_the_command_needs_a_checkpoint_and_a_folder_to_write_to(tmp_path):
     config = {"ckpt": None, "data_dir": "data", "skies": None, "paired_skies": 3, "baselines": "nilc", "seed": None}
-    config |= {"mask": None, "spectrum_mask": "galactic"}
+    config |= {"mask": None, "analysis_mask": "galactic"}
     file = tmp_path / "file"
     file.touch()
     for ckpt, message in {None: "give ckpt=", str(tmp_path): "neither a checkpoint", str(file): "another out="}.items():
         with pytest.raises(CmbnetError, match=message):
             evaluate_command.run(config | {"ckpt": ckpt}, file / "out")
+    (tmp_path / "checkpoints").mkdir()
+    write_json(tmp_path / "metrics.json", {})
+    with pytest.raises(CmbnetError, match="holds a training run"):
+        evaluate_command.run(config | {"ckpt": str(tmp_path), "sky": {"kind": "fixed"}}, tmp_path)
 
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(galactic, tmp_path):

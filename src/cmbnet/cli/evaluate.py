@@ -23,7 +23,7 @@ class Options(Settings):
     paired_skies: Annotated[int, Field(ge=2)]
     baselines: tuple[Method, ...]
     mask: str | None
-    spectrum_mask: str
+    analysis_mask: str
     seed: NonNegativeInt | None
 
     @field_validator("ckpt", "baselines", mode="before")
@@ -36,6 +36,10 @@ def run(config: dict[str, Any], out: Path) -> None:
     options = dict(Options.parse(config))
     if not options["ckpt"]:
         raise CmbnetError("give ckpt=FILE_OR_RUN: a checkpoint, or the out= folder of `cmbnet train`")
+    if (out / "checkpoints").is_dir() and (out / "metrics.json").exists():
+        own = all(path.expanduser().resolve().is_relative_to(out.resolve()) for path in options["ckpt"])
+        if not own or any(options[key] is not None for key in ("sky", "mask", "seed")):
+            raise CmbnetError(f"{out} holds a training run, whose own scores this would replace: choose another out=")
     evaluate_run(out=out, **options)
 
 

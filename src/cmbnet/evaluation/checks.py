@@ -23,8 +23,7 @@ class Check(NamedTuple):
 
 def checks(scores: dict[str, Any], nside: int) -> dict[str, dict[str, Any]]:
     """Name -> measure, value, target and whether it holds, from one method's scores."""
-    # Above 2 Nside, HEALPix transforms are themselves no longer good to the 1% that is asked for.
-    found = [*_spectra(scores["spectra"], min(TEMPERATURE_LMAX, 2 * nside)), *_pixels(scores)]
+    found = [*_spectra(scores["spectra"], nside), *_pixels(scores)]
     return {
         check.name: {"measure": check.measure, "value": check.value, "target": check.target, "holds": bool(check.holds)}
         for check in found
@@ -32,11 +31,22 @@ def checks(scores: dict[str, Any], nside: int) -> dict[str, dict[str, Any]]:
     }
 
 
+def split_view(views: dict[str, dict[str, Any]]) -> str:
+    """Where the splits are judged. TT's noise bias shows only with the plane masked; EE and BB get no such help."""
+    return "masked" if "masked" in views and "EE" not in views["kept"] else "kept"
+
+
+def _reach(lmax: int, nside: int) -> int:
+    """Maps that don't reach `lmax` are strong at their band limit, and alias by more than 1% above 2 Nside."""
+    return lmax if lmax < 3 * nside else 2 * nside
+
+
 def _worst(values: np.ndarray) -> float:
     return float(np.abs(values).max()) if values.size else np.nan
 
 
-def _spectra(views: dict[str, dict[str, Any]], lmax: int) -> Iterator[Check]:
+def _spectra(views: dict[str, dict[str, Any]], nside: int) -> Iterator[Check]:
+    lmax = _reach(TEMPERATURE_LMAX, nside)
     name, kept = next(iter(views["kept"].items()))
     span = f"{name}, ℓ ≤ {min(lmax, round(kept['ell'][-1]))}"
     for key, measure in {"transfer": "", "boosted_transfer": " at twice the CMB power"}.items():
@@ -47,9 +57,10 @@ def _spectra(views: dict[str, dict[str, Any]], lmax: int) -> Iterator[Check]:
         key, where = ("scatter", "") if view == "kept" else ("masked_scatter", ", masked")
         measure = f"Spectrum's scatter over cosmic variance{where}: largest ({span})"
         yield Check(key, measure, value, "< 0.5", value < 0.5)
-    cleanest = views.get("masked", views["kept"])
+    cleanest = views[split_view(views)]
     if name == "EE":
-        yield from (_polarization(each, spectrum["splits"]) for each, spectrum in cleanest.items())
+        for each, spectrum in cleanest.items():
+            yield _polarization(each, spectrum["splits"], _reach(PAPER_LMAX, nside))
         return
     splits = cleanest[name]["splits"]
     noisy = (splits["ell"] > lmax / 2) & (splits["ell"] <= lmax)
@@ -58,11 +69,10 @@ def _spectra(views: dict[str, dict[str, Any]], lmax: int) -> Iterator[Check]:
     yield Check("split_bias", measure, value, "within ±1", abs(value) <= 1)
 
 
-def _polarization(name: str, splits: dict[str, Any]) -> Check:
+def _polarization(name: str, splits: dict[str, Any], lmax: int) -> Check:
     allowed = np.maximum(0.03 * np.abs(splits["true_dl_uk2"]), splits["scatter_dl_uk2"])
-    inside = splits["ell"] <= PAPER_LMAX
+    inside = splits["ell"] <= lmax
     value = _worst(ratio(splits["bias_dl_uk2"], allowed)[inside])
-    lmax = min(PAPER_LMAX, round(splits["ell"][-1]))
     measure = f"Mean {name} from two splits: largest bias over the greater of 3% and its error bar (ℓ ≤ {lmax})"
     return Check(f"mean_{name.lower()}", measure, value, "≤ 1", value <= 1)
 

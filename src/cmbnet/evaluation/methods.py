@@ -44,7 +44,7 @@ def tested_survey(
         "seed": seed,
     }
     if mask is not None:
-        kept = survey.kept() & read_mask(mask, survey.nside)
+        kept = survey.kept() & read_mask(mask, survey.nside, stokes=survey.stokes)
         if not kept.any():
             raise CmbnetError(f"{mask}: the mask hides all the sky that the model was trained for: choose another")
         changes["mask"] = PackedMap.pack(kept)

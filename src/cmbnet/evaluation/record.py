@@ -35,9 +35,18 @@ def setup(models: Sequence[Model], survey: Survey, *, paired_skies: int) -> dict
         "skies": survey.skies.test,
         "paired_skies": min(paired_skies, survey.skies.test),
         "seed": survey.seed,
-        "hardware": describe_cpu(),
+        "hardware": _hardware(models[0]),
         "provenance": [model.provenance for model in models],
     }
+
+
+def _hardware(model: Model) -> str:
+    """Anything that cleans as a Model does can be scored, so there may be no network to ask."""
+    if hasattr(model, "network") and (device := next(model.network.parameters()).device).type == "cuda":
+        import torch
+
+        return f"{torch.cuda.get_device_name(device)} and {describe_cpu()}"
+    return describe_cpu()
 
 
 def _describe(sky: Sky) -> str:

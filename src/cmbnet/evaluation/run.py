@@ -58,14 +58,14 @@ def evaluate(
     skies: int | None = None,
     baselines: Sequence[str] = METHODS,
     mask: str | None = None,
-    spectrum_mask: str = "galactic",
+    analysis_mask: str = "galactic",
     paired_skies: int = 3,
     seed: int | None = None,
 ) -> Evaluation:
     """Score a model, or a Q and a U model together, beside the `baselines`.
 
     `sky`, `skies` and `seed` replace the model's own. `mask` hides sky from every method and every score, while
-    `spectrum_mask` applies only to the masked spectra. The first `paired_skies` are cleaned five more times.
+    `analysis_mask` applies only to the masked spectra. The first `paired_skies` are cleaned five more times.
     """
     models = methods.ordered(models if isinstance(models, Sequence) else [models])
     if unknown := [name for name in baselines if name not in METHODS]:
@@ -75,7 +75,7 @@ def evaluate(
     survey = methods.tested_survey(models, sky=sky, skies=skies, mask=mask, seed=seed)
     stack_bytes = 48 * survey.nside**2 * len(survey.stokes)
     require_memory(stack_bytes * (8 * len(survey.observed.bands) + 30), f"evaluation at Nside {survey.nside}")
-    clear = survey.kept() & read_mask(spectrum_mask, survey.nside, stokes=survey.stokes)
+    clear = survey.kept() & read_mask(analysis_mask, survey.nside, stokes=survey.stokes)
     setup = record.setup(models, survey, paired_skies=paired_skies)
     logger.info("Testing %s on %d %s skies at Nside %d", setup["model"], survey.skies.test, setup["sky"], survey.nside)
 

@@ -75,7 +75,8 @@ class SpectrumScores:
 
     def add_response(self, name: str, truth: Truth, residual: np.ndarray) -> None:
         """Score the part of a cleaned map that changes sign with the CMB, towards the transfer function `name`."""
-        self._sums[name].add([truth.dl, self._view.dl(truth.alm, self._view.residual_alm(residual))])
+        cross = self._view.dl(truth.alm, self._view.residual_alm(residual))
+        self._sums[name].add([truth.dl, cross, ratio(cross, truth.dl)])
 
     def add_halves(self, truth: Truth, first: np.ndarray, second: np.ndarray) -> None:
         """Score the cross-spectrum of two cleaned maps with independent noise, given their residuals."""
@@ -105,6 +106,7 @@ class SpectrumScores:
         for name in ("transfer", "boosted_transfer"):
             if name in sums:
                 scores[name] = 1 + ratio(sums[name].mean[1, i], sums[name].mean[0, i])
+                scores[f"{name}_error"] = sums[name].error[2, i]
         if "halves" in sums:
             halves = sums["halves"]
             scores["splits"] = {

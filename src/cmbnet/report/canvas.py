@@ -64,7 +64,7 @@ def legend(parent: Figure | Axes, handles: Mapping[str, Any]) -> None:
     """A key inside axes, or above a figure, which grows to hold it. The labels are shown as they are."""
     labels = [literal(label) for label in handles]
     if isinstance(parent, Axes):
-        parent.legend(handles.values(), labels, frameon=False, fontsize=8.5, loc="upper right")
+        parent.legend(handles.values(), labels, frameon=False, fontsize=8.5, loc="best")
         return
     columns = int(np.clip(140 // (7 + max(map(len, labels))), 1, len(labels)))
     parent.set_figheight(parent.get_figheight() + 0.2 * -(-len(labels) // columns))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from cmbnet.errors import CmbnetError
 from cmbnet.files import replacing
 from cmbnet.report import curves
 from cmbnet.report.canvas import COLOURS, MUTED, chart, legend, literal, logarithmic
@@ -26,7 +27,7 @@ _SCORES = {
 
 def write_comparison(runs: Mapping[str, Metrics], out: Path) -> Path:
     """Write summary.csv, report.html and figures/ under `out`, and return the page's path."""
-    rows = [_row(name, metrics) for name, metrics in runs.items()]
+    rows = _rows(runs)
     _write_csv(out / "summary.csv", rows)
     shared = {key: rows[0][key] for key in _setup_keys(rows, varying=False)}
     spans = (" / ".join(dict.fromkeys(str(row[key]) for row in rows)) for key in ("sky", "nside", "hardware"))
@@ -40,13 +41,13 @@ def write_comparison(runs: Mapping[str, Metrics], out: Path) -> Path:
             warning=True,
         )
     page.section("Scores")
-    page.table(*comparison_table(runs), "summary.csv has these columns and more, unrounded.")
+    page.table(*comparison_table(runs), "summary.csv has these columns and more.")
     labelled = dict(zip(_labels(rows), runs.values(), strict=True))
     scores = {label: metrics["methods"][metrics["model"]] for label, metrics in labelled.items()}
     page.figure("mse", _mse_figure(labelled), "Means over the test skies, with their standard errors.")
     page.figure("latitude", curves.latitude_figure(scores), "The residual's rms in 18 bands of latitude.")
     page.section("Spectra", "Over all the sky that each run keeps, with the beam removed.")
-    page.figure("bias", curves.bias_figure(scores), "The bias's axis is linear within ±1% and logarithmic beyond.")
+    page.figure("bias", curves.bias_figure(scores), "The mean over the test skies, with the noise that is left.")
     page.figure("transfer", curves.transfer_figure(scores), "How much of the CMB comes through.")
     page.figure("scatter", curves.scatter_figure(scores), "The scatter of recovered less true Dℓ over the test skies.")
     return page.write(out)
@@ -54,7 +55,7 @@ def write_comparison(runs: Mapping[str, Metrics], out: Path) -> Path:
 
 def comparison_table(runs: Mapping[str, Metrics]) -> Table:
     """The settings in which the runs differ, and their main scores."""
-    rows = [_row(name, metrics) for name, metrics in runs.items()]
+    rows = _rows(runs)
     varying = [
         key
         for key in _setup_keys(rows, varying=True)
@@ -62,6 +63,16 @@ def comparison_table(runs: Mapping[str, Metrics]) -> Table:
     ]
     keys = ["run", *varying, *_SCORES, "checks_held"]
     return [_SCORES.get(key, key.replace("_", " ")) for key in keys], [[row[key] for key in keys] for row in rows]
+
+
+def _rows(runs: Mapping[str, Metrics]) -> list[dict[str, Cell]]:
+    rows = []
+    for name, metrics in runs.items():
+        try:
+            rows.append(_row(name, metrics))
+        except KeyError as error:
+            raise CmbnetError(f"{name}: its metrics.json lacks {error}: evaluate that run again") from None
+    return rows
 
 
 def _row(name: str, metrics: Metrics) -> dict[str, Cell]:

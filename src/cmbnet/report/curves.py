@@ -49,7 +49,8 @@ def spectrum_figure(spectra: Mapping[str, Any], *, splits: bool = False) -> Figu
             lines["cross-spectrum of two splits"] = top.errorbar(ell, true + bias, scatter, **marks)
             lines["noise bias that it avoids"] = top.plot(ell, noise, color=COLOURS[1], linestyle="--")[0]
             lines["±3%"] = bottom.axhspan(-3, 3, color=_TARGET_COLOUR)
-            bottom.errorbar(ell, 100 * ratio(bias, true), 100 * np.abs(ratio(scatter, true)), **marks)
+            bottom.errorbar(ell, *(100 * ratio([bias, scatter], np.abs(true))), **marks)
+            _percent_axis(bottom, linear=10)
             top.set_ylim(top=1.25 * np.nanmax(true), bottom=-0.05 * np.nanmax(true))
         else:
             lines["recovered"] = top.plot(ell, true + bias, color=COLOURS[4], linewidth=1)[0]
@@ -70,10 +71,11 @@ def bias_figure(scores: Mapping[str, Scores]) -> Figure:
     for (left, right), name in zip(grid, names, strict=True):
         for label, style, spectrum in _each(scores, "kept", name):
             ell, true, bias, power = _smooth(spectrum, "true_dl_uk2", "bias_dl_uk2", "residual_dl_uk2")
-            lines[label] = left.plot(ell, 100 * ratio(bias, true), **style)[0]
+            lines[label] = left.plot(ell, 100 * ratio(bias, np.abs(true)), **style)[0]
             right.plot(ell, power, **style)
         lines["true CMB"] = right.plot(ell, true, color=INK, linestyle=":")[0]
         _percent_axis(left)
+        logarithmic(left, "x")
         left.set(title=f"{name}: bias", xlabel="multipole ℓ", ylabel="(recovered − true) / true, %")
         right.set(title=f"{name}: power of the residual", xlabel="multipole ℓ", ylabel="Dℓ, µK²")
         logarithmic(right, "xy")
@@ -99,7 +101,8 @@ def transfer_figure(scores: Mapping[str, Scores], *, boosted: bool = False) -> F
             axes.set(title=f"{name}: {title}", xlabel="multipole ℓ")
         left.set_ylabel("transfer function − 1, %")
         _percent_axis(right)
-        logarithmic(left, "x")
+        for axes in (left, right):
+            logarithmic(axes, "x")
     legend(figure, lines)
     return figure
 
@@ -145,10 +148,10 @@ def _smooth(spectrum: Scores, *keys: str) -> list[np.ndarray]:
     return [weights @ _array(spectrum[key]) for key in ("ell", *keys)]
 
 
-def _percent_axis(axes: Axes) -> None:
-    """Linear within ±1% and logarithmic beyond, since methods differ by orders of magnitude."""
-    logarithmic(axes, "x")
-    axes.set_yscale("symlog", linthresh=1, linscale=0.7)
+def _percent_axis(axes: Axes, *, linear: float = 1) -> None:
+    """Linear near zero and logarithmic beyond, since errors differ by orders of magnitude."""
+    if np.abs(axes.get_ylim()).max() > 5 * linear:
+        axes.set_yscale("symlog", linthresh=linear, linscale=0.7)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.minorticks_off()
     low, high = axes.get_ylim()

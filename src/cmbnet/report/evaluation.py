@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbnet.evaluation import Evaluation
+from cmbnet.evaluation.checks import split_view
 from cmbnet.files import write_json
 from cmbnet.report import curves
 from cmbnet.report.bands import band_choice
@@ -12,6 +13,7 @@ from cmbnet.report.maps import Panel, colour_limit, cutouts, sky_maps
 from cmbnet.report.page import Page
 from cmbnet.report.summary import Metrics, check_table, checks_held, method_table, stamp
 from cmbnet.report.text import Cell, show
+from cmbnet.simulation.survey import Survey
 
 
 def write_evaluation(evaluation: Evaluation, out: Path) -> Path:
@@ -25,14 +27,15 @@ def write_evaluation(evaluation: Evaluation, out: Path) -> Path:
     _spectra(page, metrics)
     _errors(page, evaluation)
     _large_scales(page, metrics)
-    _inputs(page, evaluation)
+    _foregrounds(page, evaluation.survey)
+    _bands(page, evaluation.survey)
     return page.write(out)
 
 
 def _facts(metrics: Metrics) -> dict[str, Cell]:
     facts: dict[str, Cell] = {
         "Test skies": f"{metrics['skies']} × {metrics['sky']}",
-        "Trained on": metrics["training_sky"],
+        "Training skies": metrics["training_sky"],
         "Galaxy seen in training": metrics["galaxy_seen_in_training"],
         "Bands": ", ".join(metrics["bands"]),
         "Beam": f"{metrics['target_fwhm_arcmin']:g}′",
@@ -44,7 +47,7 @@ def _facts(metrics: Metrics) -> dict[str, Cell]:
         values = dict.fromkeys(
             str(record.get(key))[: 12 if key == "sha256" else None] for record in metrics["provenance"]
         )
-        facts["Training hardware" if key == "trained_on" else key.capitalize()] = " and ".join(values)
+        facts[{"trained_on": "Trained on", "sha256": "SHA-256"}.get(key, key.capitalize())] = " and ".join(values)
     return facts
 
 
@@ -125,22 +128,22 @@ def _spectra(page: Page, metrics: Metrics) -> None:
         f"The spectrum of {metrics['model']}'s maps and of the true ones, averaged over the test skies. "
         "It includes the noise that is left in the map.",
     )
-    cleanest = views.get("masked", views["kept"])
+    view = split_view(views)
     page.figure(
         "splits",
-        curves.spectrum_figure(cleanest, splits=True),
-        f"The same without noise bias{', inside the mask' if 'masked' in views else ''}: two halves of the data are "
-        f"cleaned apart and crossed, on {next(iter(cleanest.values()))['splits']['skies']} skies. "
+        curves.spectrum_figure(views[view], splits=True),
+        f"The same without noise bias{', inside the mask' if view == 'masked' else ''}: two halves of the data are "
+        f"cleaned apart and crossed, on {next(iter(views[view].values()))['splits']['skies']} skies. "
         "Error bars are the scatter of one sky's difference from its truth.",
     )
-    page.figure("bias", curves.bias_figure(methods), "The bias's axis is linear within ±1% and logarithmic beyond.")
+    page.figure("bias", curves.bias_figure(methods), "The mean over the test skies, with the noise that is left.")
     page.figure(
         "transfer",
         curves.transfer_figure(methods, boosted=True),
         f"How much of the CMB comes through. Left: {metrics['paired_skies']} skies are cleaned again with the CMB "
         "reversed, so that foregrounds and noise drop out. Right: all skies, with their chance correlations.",
     )
-    masked = f" The mask keeps {metrics['masked_sky_fraction']:.0%} of the sky." if "masked" in views else ""
+    masked = f" The mask keeps {metrics['masked_sky_fraction']:.1%} of the sky." if "masked" in views else ""
     page.figure(
         "scatter",
         curves.scatter_figure(methods),
@@ -187,8 +190,17 @@ def _large_scales(page: Page, metrics: Metrics) -> None:
     )
 
 
-def _inputs(page: Page, evaluation: Evaluation) -> None:
-    survey = evaluation.survey
+def _foregrounds(page: Page, survey: Survey) -> None:
+    # Not for PySM's template, which a machine that has only the stored skies would have to download.
+    if survey.sky.kind == "fixed" and survey.fields == "T":
+        from cmbnet.report.galaxy import randomization_spectra
+
+        page.section("Foregrounds", "What perturbing the template for each sky does to its components.")
+        figure = randomization_spectra(survey.sky, {"simulated": survey.randomization}, survey.nside, keys=(0, 1))
+        page.figure("foregrounds", figure, "Perturbing each pixel adds white noise, which shows at high ℓ.")
+
+
+def _bands(page: Page, survey: Survey) -> None:
     if survey.noise.level > 0:
         page.section(
             "Bands", f"All of {survey.instrument.name}'s bands; this run uses {', '.join(survey.observed.names)}."

@@ -93,8 +93,8 @@ def cutout_centres(kept: np.ndarray, count: int = 5) -> list[Position]:
     for wanted in np.interp(np.linspace(0.06, 0.94, count), (0, 1), (latitude.max(), latitude.min())):
         distance = np.abs(latitude - wanted)
         near = np.flatnonzero(distance <= distance.min() + 0.3)
-        # A whole ring has no middle, and the small pull then picks the longitude of the Galactic centre.
-        middle = np.angle(np.exp(1j * np.radians(longitude[near])).mean() + 0.15)
+        mean = np.exp(1j * np.radians(longitude[near])).mean()
+        middle = np.angle(mean) if abs(mean) > 0.3 else 0  # a whole ring has none, so take the Galactic centre's
         best = near[np.argmax(np.cos(np.radians(longitude[near]) - middle))]
         centres.append((float(longitude[best]), float(latitude[best])))
     return centres

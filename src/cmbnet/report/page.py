@@ -55,7 +55,8 @@ class Page:
     def figure(self, name: str, figure: Figure, caption: str = "") -> None:
         """A figure, in the page and as figures/NAME.png."""
         if self._stamp:
-            figure.supxlabel(literal(self._stamp), x=0.995, ha="right", fontsize=7, color=MUTED)
+            footer = f"{figure.get_supxlabel()}   {literal(self._stamp)}"
+            figure.supxlabel(footer, x=0.995, ha="right", fontsize=7, color=MUTED)
         png = io.BytesIO()
         figure.savefig(png, format="png", pil_kwargs={"compress_level": 3})
         self._images[name] = png.getvalue()
