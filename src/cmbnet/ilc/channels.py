@@ -18,7 +18,7 @@ def band_alm(maps: np.ndarray, mask: np.ndarray | None, lmax: int) -> np.ndarray
     """(band, stokes, alm) without zero levels. The cut is filled smoothly, so beam ratios don't ring at its edge."""
     kept = maps if mask is None else maps[..., mask]
     levelled = (maps - kept.mean(axis=-1, keepdims=True, dtype=np.float64).astype(maps.dtype)).astype(np.float32)
-    return analysis(levelled if mask is None else inpaint(levelled, mask), lmax)
+    return analysis(levelled if mask is None else inpaint(levelled, mask), lmax, iterations=1)
 
 
 class Channels:

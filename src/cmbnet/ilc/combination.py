@@ -6,6 +6,7 @@ from cmbnet.errors import CmbnetError
 from cmbnet.ilc import METHODS
 from cmbnet.ilc.channels import Channels, band_alm
 from cmbnet.ilc.harmonic import covariance, harmonic_weights, pixel_weights
+from cmbnet.ilc.needlet import Needlet, fit_needlets
 from cmbnet.sphere.transforms import filter_alm, nside_of, synthesis
 
 
@@ -25,8 +26,12 @@ class Combination:
         del alm
         sums = covariance(reference, free)
         sky_fraction = 1.0 if mask is None else float(mask.mean())
-        self._weights = pixel_weights(sums) if method == "ilc" else harmonic_weights(sums, sky_fraction)
-        self.cmb = self._map(self._combine(reference, free))
+        self._weights = harmonic_weights(sums, sky_fraction) if method == "hilc" else pixel_weights(sums)
+        self._needlets: list[Needlet] = []
+        combined = self._combine(reference, free)
+        if method == "nilc" and len(free):
+            combined, self._needlets = fit_needlets(combined, free, self._mask)
+        self.cmb = self._map(combined)
 
     def apply(self, maps: np.ndarray) -> np.ndarray:
         """(stokes, pixel): other maps with the same bands, beams and mask, like half-mission maps, combined alike."""
@@ -41,7 +46,10 @@ class Combination:
         return band_alm(maps, self._mask, self._lmax)
 
     def _combine(self, reference: np.ndarray, free: np.ndarray) -> np.ndarray:
-        return reference - filter_alm(free, np.moveaxis(self._weights, -1, 0)).sum(axis=0)
+        combined = reference - filter_alm(free, np.moveaxis(self._weights, -1, 0)).sum(axis=0)
+        for needlet in self._needlets:
+            needlet.subtract(combined, needlet.fields(free[:, needlet.stokes]))
+        return combined
 
     def _map(self, alm: np.ndarray) -> np.ndarray:
         cmb = synthesis(alm, self._nside)

@@ -6,8 +6,10 @@ from cmbnet.sphere.transforms import lmax_of
 
 FLOOR = 1e-5
 """CMB-free power below this fraction of the reference's is rounding or aliasing of the CMB, and isn't fitted."""
-MODES = 1500.0
-WIDTH = 0.1
+MODES = 500.0
+"""The least width of a harmonic window, in modes per fitted weight. The ILC's bias goes as its inverse."""
+RELATIVE_WIDTH = 0.08
+"""The width Δℓ / ℓ where modes are plentiful."""
 
 
 def covariance(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
@@ -25,24 +27,32 @@ def covariance(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
     return sums
 
 
+def with_floor(sums: np.ndarray) -> np.ndarray:
+    """Sums of products (..., channel, channel) whose CMB-free block is invertible, even with no noise."""
+    diagonal = np.diagonal(sums, axis1=-1, axis2=-2)
+    ridge = FLOOR * diagonal[..., :1] + 1e-12 * diagonal + 1e-100
+    ridge[..., 0] = 1e-100
+    return sums + ridge[..., None] * np.eye(sums.shape[-1])
+
+
 def regress(sums: np.ndarray) -> np.ndarray:
     """(..., channel): the multiples of the CMB-free channels that best explain the reference."""
-    free = sums[..., 1:, 1:]
-    own = np.diagonal(free, axis1=-1, axis2=-2)
-    ridge = FLOOR * sums[..., :1, 0] + 1e-12 * own + 1e-200
-    return np.linalg.solve(free + ridge[..., None] * np.eye(own.shape[-1]), sums[..., 1:, :1])[..., 0]
+    return np.linalg.solve(sums[..., 1:, 1:], sums[..., 1:, :1])[..., 0]
 
 
 def pixel_weights(sums: np.ndarray) -> np.ndarray:
     """(stokes, ℓ, channel), all alike: the least variance of the map (Bennett et al. 2003), or of Q and U together."""
-    return np.broadcast_to(regress(sums.sum(axis=(0, 1))), (*sums.shape[:2], sums.shape[-1] - 1))
+    return np.broadcast_to(regress(with_floor(sums.sum(axis=(0, 1)))), (*sums.shape[:2], sums.shape[-1] - 1))
 
 
 def harmonic_weights(sums: np.ndarray, sky_fraction: float) -> np.ndarray:
     """(stokes, ℓ, channel): the least power around each multipole (Tegmark et al. 2003), in E and B apart."""
     ell = np.arange(sums.shape[1])
-    modes = MODES * max(sums.shape[-1] - 1, 1) / sky_fraction
     # ℓ² counts modes, so a Gaussian in it holds as many at every ℓ, until the relative width takes over.
-    sigma = np.hypot(modes, 2 * WIDTH * ell**2)
-    kernel = np.exp(-0.5 * ((ell[:, None] ** 2 - ell**2) / sigma[:, None]) ** 2)
-    return regress((kernel @ sums.reshape(*sums.shape[:2], -1)).reshape(sums.shape))
+    sigma = np.hypot(MODES * (sums.shape[-1] - 1) / sky_fraction + 1, 2 * RELATIVE_WIDTH * ell**2)
+    flat = sums.reshape(*sums.shape[:2], -1)
+    parts = np.array_split(ell, 1 + ell.size // 256)
+    averaged = [
+        np.exp(-0.5 * np.minimum(((at[:, None] ** 2 - ell**2) / sigma[at, None]) ** 2, 200)) @ flat for at in parts
+    ]
+    return regress(with_floor(np.concatenate(averaged, axis=1).reshape(sums.shape)))

@@ -1,0 +1,98 @@
+"""Weights that vary over the sky, in bands of multipoles (Delabrouille et al. 2009). E and B are cleaned apart."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from cmbnet.ilc import grid
+from cmbnet.ilc.local import local_weights
+from cmbnet.sphere.spectra import cross_spectrum
+from cmbnet.sphere.transforms import alm_ell, filter_alm, lmax_of, truncate_alm
+
+FIRST_PEAK = 100
+"""Narrower bands below this have too few modes: they fit the CMB by chance."""
+FIT_EXPONENT = 0.3
+"""Weights are fitted through this power of a needlet's window, which takes in more modes than its square root."""
+
+
+@dataclass(frozen=True)
+class Needlet:
+    """One band's correction to T, E or B: the CMB-free channels through a filter, times weights, through another."""
+
+    stokes: int
+    before: np.ndarray
+    after: np.ndarray
+    weights: np.ndarray
+    """(channel, row, column) on a coarse grid."""
+
+    def fields(self, free: np.ndarray) -> np.ndarray:
+        """(channel, row, column) from (channel, alm)."""
+        return _filtered(free, self.before)
+
+    def subtract(self, combined: np.ndarray, fields: np.ndarray) -> None:
+        """Correct (stokes, alm) in place."""
+        total = np.zeros_like(fields[0])
+        for weight, field in zip(self.weights, fields, strict=True):
+            total += grid.refine(weight, len(total)) * field
+        lmax = self.after.size - 1
+        combined[self.stokes, alm_ell(lmax_of(combined)) <= lmax] -= filter_alm(grid.from_grid(total, lmax), self.after)
+
+
+def windows(lmax: int) -> list[np.ndarray]:
+    """Cosine-squared windows that sum to one, with peaks at 0 and about an octave apart from FIRST_PEAK to lmax."""
+    octaves = max(round(math.log2(lmax / FIRST_PEAK)), 0)
+    peaks = np.append(0, np.geomspace(lmax, FIRST_PEAK, octaves + 1)[::-1])
+    ramps = [np.interp(np.arange(lmax + 1), peaks, one) for one in np.eye(peaks.size)]
+    return [np.sin(np.pi / 2 * np.trim_zeros(ramp, "b")) ** 2 for ramp in ramps]
+
+
+def fit_needlets(start: np.ndarray, free: np.ndarray, mask: np.ndarray | None) -> tuple[np.ndarray, list[Needlet]]:
+    """A global ILC's (stokes, alm) with local corrections, and those corrections."""
+    combined, needlets = start.copy(), []
+    spectra = cross_spectrum(start, start)
+    for window in windows(lmax_of(start)):
+        rows, block = _geometry(window.size)
+        area = grid.cell_area(rows) * (np.ones((1, 2 * rows)) if mask is None else grid.sample(mask, rows))
+        if not area.any():
+            continue  # The patch is smaller than a cell: it has no modes this large.
+        for stokes, spectrum in enumerate(spectra):
+            # Whitening makes the least-squares fit the most likely one, with every mode counted alike.
+            fit = window**FIT_EXPONENT * _whitening(spectrum)[: window.size]
+            fields = _filtered(np.concatenate([start[None, stokes], free[:, stokes]]), fit)
+            sums = grid.block_products(fields, area, block)
+            weights = local_weights(sums, grid.pool(area, block), _modes(fit**2 * spectrum[: window.size]))
+            if window[:2].any():
+                # Undoing the whitening would magnify what the weights scatter to the largest scales.
+                needlet = Needlet(stokes, np.sqrt(window), np.sqrt(window), weights)
+                needlet.subtract(combined, needlet.fields(free[:, stokes]))
+            else:
+                needlet = Needlet(stokes, fit, np.divide(window, fit, out=np.zeros_like(fit), where=fit > 0), weights)
+                needlet.subtract(combined, fields[1:])
+            needlets.append(needlet)
+    return combined, needlets
+
+
+def _geometry(n_ell: int) -> tuple[int, int]:
+    """The rows of a grid that holds this many multipoles, and the side of the blocks that share weights."""
+    block = 4 if n_ell <= 384 else 2 ** max(3, math.ceil(math.log2(n_ell / 192)))
+    return 16 * block * math.ceil(n_ell / (16 * block)), block
+
+
+def _filtered(alm: np.ndarray, window: np.ndarray) -> np.ndarray:
+    return grid.to_grid(filter_alm(truncate_alm(alm, window.size - 1), window), _geometry(window.size)[0])
+
+
+def _whitening(spectrum: np.ndarray) -> np.ndarray:
+    """A smooth 1 / sqrt(C_ℓ), without the monopole and dipole."""
+    ell = np.arange(2, spectrum.size)
+    flat = spectrum[2:] * (ell + 1) ** 2
+    smooth = np.exp(gaussian_filter1d(np.log(flat + 1e-8 * flat.max() + 1e-30), 8, mode="nearest"))
+    return np.concatenate([[0, 0], (ell + 1) / np.sqrt(smooth)])
+
+
+def _modes(spectrum: np.ndarray) -> float:
+    """The effective number of independent modes of a field with this spectrum."""
+    count = 2 * np.arange(spectrum.size) + 1
+    return float((count @ spectrum) ** 2 / (count @ spectrum**2 + 1e-100))
