@@ -14,7 +14,7 @@ from cmbnet.sky.components import Component
 from cmbnet.sky.galaxy import Galaxies
 from cmbnet.sphere.transforms import filter_alm, synthesis
 
-VERSION = 2
+VERSION = 3
 """Part of every store's name. Raise it with any change to the code that changes a simulated map."""
 
 # Peak memory, in float32 maps per Stokes parameter.

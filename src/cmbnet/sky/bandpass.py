@@ -61,7 +61,7 @@ def _weight_per_ghz(band: Band) -> tuple[np.ndarray, np.ndarray]:
     power = transmission * ghz**2
     calibration = np.trapezoid(power / cmb_per_rj(np.minimum(ghz, 1e4)), ghz)  # the CMB has long vanished by 10 THz
     if not calibration > 0:
-        raise CmbnetError(f"band {band.name}'s bandpass lets nothing through: give two or more frequencies that do")
+        raise CmbnetError(f"band {band.name}'s bandpass has no width: give two or more frequencies, or none")
     return ghz, power / calibration
 
 

@@ -40,11 +40,22 @@ def fit(cosmologies: list[cmb.Cosmology], spectra: list[np.ndarray]) -> np.ndarr
     return np.linalg.lstsq(terms, np.array(rows))[0].reshape(terms.shape[1], 4, -1).astype(np.float32)
 
 
+def errors(cosmology: cmb.Cosmology) -> np.ndarray:
+    """The table's largest relative error in TT, EE, BB and TE. TE crosses zero, so its scale is √(TT EE)."""
+    direct = camb_spectra(cosmology)[:, 2:]
+    error = cmb.spectra(cosmology, cmb.TABLE_LMAX)[:, 2:] - direct
+    return np.abs(error / [*direct[:3], np.sqrt(direct[0] * direct[1])]).max(axis=1)
+
+
 def main() -> None:
     cosmologies = design()
     spectra = [camb_spectra(cosmology, cmb.TABLE_LMAX + 200) for cosmology in tqdm(cosmologies, desc="CAMB")]
     with replacing(cmb.TABLE) as scratch:
         np.save(scratch, fit(cosmologies, spectra))
+    rng = np.random.default_rng(1)
+    unseen = [cmb.FIDUCIAL, *(cmb.draw_cosmology(rng) for _ in range(11))]
+    worst = np.max([errors(cosmology) for cosmology in tqdm(unseen, desc="Checking")], axis=0)
+    print("Largest errors in TT, EE, BB and TE:", *(f"{error:.3%}" for error in worst))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from cmbnet.sphere.transforms import analysis, filter_alm, nside_of, synthesis
 ROUGHNESS = {"dust": 0.03, "spinning dust": 0.03, "synchrotron": 0.004, "free-free": 0.04}
 SLOPE = -2.6
 # The added polarization: its variance per ln ℓ at ℓ = 100, as a share of Q² + U², and how E and B divide it.
-POLARIZATION_ROUGHNESS = 0.08
+POLARIZATION_ROUGHNESS = {"dust": 0.035, "spinning dust": 0.035, "synchrotron": 0.018}
 EE_BB_SHARES = np.array([[0.75], [0.25]])
 
 
@@ -40,7 +40,7 @@ def with_small_scales(amplitude: np.ndarray, nside: int, name: str) -> np.ndarra
     lmax, stream = 3 * nside - 1, name.removeprefix("spinning ")
     cl = fields.power_law(lmax, slope=SLOPE, pivot=100) * (1 - _taper(nside_of(amplitude), lmax) ** 2)
     if len(fine) == 2:
-        turbulence = POLARIZATION_ROUGHNESS * EE_BB_SHARES * cl
+        turbulence = POLARIZATION_ROUGHNESS.get(name, 0) * EE_BB_SHARES * cl
         rng = generator(0, f"small scales/{stream}/polarization")
         fine += np.linalg.norm(fine, axis=0) * fields.gaussian_field(turbulence, nside, rng)
     contrast = fields.gaussian_field(ROUGHNESS[name] * cl, nside, generator(0, f"small scales/{stream}"))
