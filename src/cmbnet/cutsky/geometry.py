@@ -6,7 +6,7 @@ import numpy as np
 from ducc0.healpix import Healpix_Base
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 from scipy.spatial import KDTree
 
 from cmbnet.resources import threads
@@ -49,6 +49,13 @@ def source_holes(mask: np.ndarray, area_deg2: float) -> np.ndarray:
     return holes
 
 
+def laplace_solver(nside: int, inside: np.ndarray) -> tuple[SuperLU, sparse.csr_array]:
+    """The factorised Laplacian on some pixels, with zero outside them, and their links to all the pixels."""
+    links = _adjacency(nside, inside)
+    laplacian = sparse.diags_array(links.sum(axis=1)) - links[:, inside]
+    return splu(laplacian.tocsc(), permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True}), links
+
+
 def move_weights_to_rims(weights: np.ndarray, gaps: np.ndarray) -> None:
     """Change weight maps (n, pixel) in place, so that they skip `gaps` and act as if those had been filled.
 
@@ -57,9 +64,7 @@ def move_weights_to_rims(weights: np.ndarray, gaps: np.ndarray) -> None:
     """
     inside = np.flatnonzero(gaps)
     if inside.size:
-        links = _adjacency(nside_of(gaps), inside)
-        laplacian = sparse.diags_array(links.sum(axis=1)) - links[:, inside]
-        solver = splu(laplacian.tocsc(), permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True})
+        solver, links = laplace_solver(nside_of(gaps), inside)
         for row in weights:
             row += solver.solve(row[inside]) @ links
             row[inside] = 0

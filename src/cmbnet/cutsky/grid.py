@@ -70,18 +70,19 @@ class Grid:
                 f"a map has shape {values.shape} and the estimator was prepared for Nside {self.map_nside}: "
                 "prepare it with a mask at the map's Nside"
             )
-        binned = np.bincount(self._bin, values, minlength=self._size + 1)[:-1] / self._count
-        if not np.all(np.abs(binned) < 1e20):
-            raise CmbnetError(
-                "the map has NaN or UNSEEN pixels where this estimator reads it: mark them False in `observed`"
-            )
-        return binned
+        return _finite(np.bincount(self._bin, values, minlength=self._size + 1)[:-1] / self._count)
 
     def bin_template(self, values: np.ndarray) -> np.ndarray:
         """The same for a residual template, which may have any Nside."""
         if values.shape == self._bin.shape:
             return self.bin(values)
-        return np.where(self._read, regrade(values, self.nside), 0)
+        return _finite(np.where(self._read, regrade(values, self.nside), 0))
+
+
+def _finite(binned: np.ndarray) -> np.ndarray:
+    if not np.all(np.abs(binned) < 1e20):
+        raise CmbnetError("the map has NaN or UNSEEN pixels where this estimator reads it: set `observed` False there")
+    return binned
 
 
 def _checked(mask: np.ndarray, name: str) -> np.ndarray:
