@@ -67,14 +67,15 @@ class PureWindow:
 
 
 def _interior(mask: np.ndarray) -> tuple[np.ndarray, float]:
-    """The pixels that lie a margin inside the mask, and that margin: the widest that keeps most of the sky."""
-    narrowest = 5 * _pixel_deg(mask)
-    margin_deg = max(3.0, narrowest)
-    while True:
-        interior = apodize(mask, 2 * margin_deg) > 0.5
-        if interior.sum() > 0.6 * mask.sum() or margin_deg == narrowest:
-            break
-        margin_deg = max(margin_deg / 2, narrowest)
-    if not interior.any():
-        raise CmbnetError("no pixel lies five pixels inside the mask, as EE and BB need: use a wider mask or more Nside")
-    return interior, margin_deg
+    """The pixels that lie a margin inside the mask, and that margin: the widest that keeps enough of the sky.
+
+    A wide margin lowers the noise of pure B at low ℓ, and under eight pixels the window starts to alias.
+    """
+    pixel_deg = _pixel_deg(mask)
+    margins = {max(margin, 8 * pixel_deg) for margin in (3.0, 1.5, 0.75)}
+    choices = [(margin, 0.5) for margin in sorted(margins, reverse=True)] + [(5 * pixel_deg, 0.0)]
+    for margin_deg, share in choices:
+        interior = apodize(mask, min(margin_deg, 180)) > 0.9999
+        if interior.sum() > share * mask.sum():
+            return interior, margin_deg
+    raise CmbnetError("no pixel lies five pixels inside the mask, as EE and BB need: use a wider mask or more Nside")

@@ -1,0 +1,50 @@
+"""BROOM's needlet ILC on arrays, as a peer. BROOM is GPL, so only benchmarks import it: pip install '.[benchmark]'."""
+
+import math
+import tempfile
+from types import SimpleNamespace
+
+import numpy as np
+
+from cmbnet.sphere.transforms import nside_of
+
+
+def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin):
+    """The CMB (pixel,) from full-sky RING temperature maps (band, pixel) in µK_CMB with Gaussian beams.
+
+    The settings are those of BROOM's demo configuration: Mexican needlets of width 1.3, merged into bands, with an
+    ILC bias of 0.001. The demo stops at ℓ = 150, so a band is added for each further octave or so.
+    """
+    from broom import Configs, component_separation
+
+    nside = nside_of(maps)
+    lmax = 3 * nside - 1
+    merging = [0, 14, 17, *range(19, math.floor(math.log(lmax, 1.3)), 3), 40]
+    run = {
+        "method": "ilc",
+        "domain": "needlet",
+        "needlet_config": [{"needlet_windows": "mexican"}, {"width": 1.3}, {"merging_needlets": merging}],
+        "ilc_bias": 0.001,
+        "adapt_nside": True,
+        "save_needlets": False,
+        "save_weights": False,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        config = {
+            "nside": nside,
+            "lmax": lmax,
+            "data_type": "maps",
+            "field_in": "T",
+            "field_out": "T",
+            "fwhm_out": target_fwhm_arcmin,
+            "instrument": {"frequency": list(ghz), "fwhm": list(fwhm_arcmin)},
+            "pixel_window_in": False,
+            "pixel_window_out": False,
+            **{f"generate_input_{part}": False for part in ("foregrounds", "noise", "cmb", "data")},
+            "save_compsep_products": False,
+            "return_compsep_products": True,
+            "path_outputs": folder,
+            "compsep": [run],
+        }
+        outputs = component_separation(Configs(config=config), SimpleNamespace(total=np.asarray(maps, np.float64)))
+    return np.ravel(outputs.total[0])
