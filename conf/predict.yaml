@@ -16,7 +16,7 @@ ckpt: null  # a checkpoint or a run folder, which fixes the bands, the Nside and
 method: null  # instead of ckpt: ilc (pixel), hilc (harmonic) or nilc (needlet)
 instrument: null  # with method: planck, wmap9, cmbs4 or a YAML file
 bands: null  # with method: the bands that the maps are, if not the instrument's default ones
-nside: null  # with method: the working resolution; null is the coarsest map's
+nside: null  # with method: the working resolution; null is the coarsest map's, at most 1024
 fields: null  # with method: T (the default) or QU
 
 reference: null  # a CMB map to compare with, at any Nside

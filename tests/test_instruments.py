@@ -60,7 +60,9 @@ def test_text_beams(tmp_path, text):
         ("0;1,0\n1;0,99\n", "line 1"),
         ("0 1\n1\n", "line 2"),
         ("0 1\n1 nan\n", "finite"),
+        ("0 n/a\n1 0.99\n2 0.98\n", "line 1"),
         ("0\n1\n2\n", "not a beam"),
+        ("0 0.001 1\n1 0.001 0.99\n", "not a beam"),
         ("", "two rows"),
     ],
 )

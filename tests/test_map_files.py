@@ -83,6 +83,12 @@ def test_unit_option_fills_in_and_overrides(save):
     assert_reads_as_clean(save(IQU * 1e-3, column_units="K"), unit="mK")
 
 
+def test_sky_that_was_zeroed_is_no_sign_of_a_wrong_unit(save):
+    assert read_map(save(IQU * (np.arange(IQU.shape[1]) < 500))).valid.all()
+    with pytest.raises(CmbnetError, match="varies by 0 µK"):
+        read_map(save(0 * IQU))
+
+
 def test_iau_convention(save):
     assert_reads_as_clean(save(IQU * [[1], [1], [-1]], extra_header=[("POLCCONV", "IAU")]))
 
@@ -116,7 +122,7 @@ def test_finer_maps_get_the_working_pixel_window(save):
 
 
 def test_finer_point_samples_and_zero_levels(save):
-    path = save(made.observe(ALM, 4 * NSIDE) + [[2.7e4], [300], [-200]])
+    path = save(made.observe(ALM, 4 * NSIDE) + np.array([[2.7e4], [300], [-200]]))
     for stokes, truth in (("T", IQU[:1]), ("QU", IQU[1:])):
         difference = read_map(path, stokes=stokes, nside=NSIDE, pixel_window=False).values - truth
         assert np.all(difference.std(axis=1) < 2e-3 * truth.std())
@@ -257,7 +263,8 @@ def test_real_maps(sky_data):
         read_observations(paths, wmap).maps[:, 0], [1e3 * hp.read_map(p) for p in paths], rtol=1e-6
     )
     dust = next(sky_data.glob("planck/HFI_SkyMap_857*"))
-    np.testing.assert_allclose(read_observations([dust], PLANCK.select(("857",))).maps[0, 0], hp.read_map(dust) * 1e6 / 2.27, rtol=1e-6)  # fmt: skip
+    converted = read_observations([dust], PLANCK.select(("857",))).maps[0, 0]
+    np.testing.assert_allclose(converted, hp.read_map(dust) * 1e6 / 2.27, rtol=1e-6)
     others = [(path, stokes, "mK") for path in sky_data.glob("wmap7/*") for stokes in ("T", "QU")]
     others += [(sky_data / "planck/map_smica_nside_128.fits", "T", "uK"), *((path, "T", "mK") for path in paths)]
     for path, stokes, unit in others:

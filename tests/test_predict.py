@@ -62,15 +62,15 @@ def command(folder, out, *options, method="hilc"):
     return json.loads((out / "metrics.json").read_text())
 
 
-def untrained(instrument, kind):
+def untrained(instrument, kind, fields="T"):
     from cmbnet.nets.network import seeded_network
     from cmbnet.nets.settings import HybridSettings, UNetSettings
 
     settings = UNetSettings(channels=(4,), encoder_kernels=(4,), decoder_kernels=(4,), mixed_precision=False)
     if kind == "hybrid":
         settings = HybridSettings(channels=(8, 8), mixed_precision=False)
-    survey = Survey(instrument=instrument, nside=NSIDE, skies={"train": 1, "val": 1, "test": 2})
-    network = seeded_network(settings, bands=3, fields="T", seed=0).eval()
+    survey = Survey(instrument=instrument, nside=NSIDE, fields=fields, skies={"train": 1, "val": 1, "test": 2})
+    network = seeded_network(settings, bands=3, fields=fields, seed=0).eval()
     return Model(kind, survey, {"sha256": "0" * 64, "step": 0}, network)
 
 
@@ -91,6 +91,19 @@ def test_the_command_writes_a_map_metrics_and_a_report(folder, tmp_path):
     assert read_map(tmp_path / "cmb.fits").fwhm_arcmin == TARGET
     page = (tmp_path / "report.html").read_text()
     assert page.count("data:image/png") == 5 and "&lt;b&gt;$toy" in page and "<b>$toy" not in page
+
+
+def test_a_network_is_scored_beside_an_ilc(folder, toy, tmp_path, monkeypatch):
+    monkeypatch.setattr("cmbnet.cli.predict_job.load_model", lambda path: untrained(toy, "hybrid", "U"))
+    options = ("ckpt=run", f"reference={folder}/truth.fits", "reference_unit=mK", "baselines=[hilc]")
+    metrics = command(folder, tmp_path, *options, method="null")
+    u, header = hp.read_map(tmp_path / "cmb.fits", h=True)
+    assert [dict(header)[key] for key in ("TTYPE1", "TTYPE2", "CKPT", "CKPTSTEP")] == ["U_STOKES", "U_SIGMA", "run", 0]
+    assert metrics["reference"]["rms_uk"]["all"] == pytest.approx(np.std(u - TRUTH[2]), rel=1e-3)
+    assert metrics["baselines"]["hilc"]["rms_uk"]["all"] < 0.25 * TRUTH[2].std() and metrics["spectra"] is None
+    for option, message in (("nside=16", "trained for nside=32"), ("instrument=cmbs4", "another instrument")):
+        with pytest.raises(SystemExit, match=message):
+            command(folder, tmp_path, *options, option, method="null")
 
 
 def test_polarization_from_halves_alone(folder, tmp_path):
@@ -190,6 +203,11 @@ def test_inputs_and_other_results_are_never_replaced(folder, tmp_path):
     with pytest.raises(SystemExit, match="is an input"):
         command(folder, tmp_path, f"reference={tmp_path}/cmb.fits")
     assert (tmp_path / "cmb.fits").read_bytes() == (folder / "truth.fits").read_bytes()
+
+
+def test_a_patch_too_small_for_spectra_is_still_cleaned(toy):
+    prediction = predict(MAPS[:, 1:], method="ilc", instrument=toy, mask=np.arange(ALL.size) < 24)
+    assert prediction.kept.sum() == 24 and spectra(prediction) is None
 
 
 def test_bad_arrays(toy):

@@ -13,13 +13,17 @@ from cmbnet.inference import Model, load_model
 from cmbnet.instrument.files import load_instrument
 from cmbnet.observations import open_observations
 from cmbnet.prediction import Comparison, Prediction, Spectra, compare, predict, spectra
-from cmbnet.prediction.cleaning import require_ilc_memory
+from cmbnet.prediction.cleaning import require_ilc_memory, usable_pixels
+from cmbnet.prediction.power import narrowed
 from cmbnet.resources import describe_cpu, require_disk
 from cmbnet.sphere.fits import MapFile, SkyMap, open_map, stated_unit
 from cmbnet.sphere.fits_table import open_table
 from cmbnet.sphere.masks import read_mask
+from cmbnet.sphere.resample import resample_mask
 
 logger = logging.getLogger(__name__)
+
+_DEFAULT_NSIDE_LIMIT = 1024
 
 
 class Job:
@@ -30,7 +34,7 @@ class Job:
         lists = {"maps": options.maps} if options.maps else {}
         lists |= {f"half {number}": half for number, half in enumerate(options.halves, 1)}
         # Loading a model takes seconds, which a mistyped path shouldn't cost.
-        coarsest = min((open_table(path).nside for paths in lists.values() for path in paths), default=None)
+        coarsest = min((open_table(path).nside for paths in lists.values() for path in paths), default=0)
         self._model = load_model(Path(options.ckpt)) if options.ckpt else None
         if self._model:
             _check_against(self._model, options)
@@ -38,7 +42,9 @@ class Job:
             self._instrument, self._stokes, nside = survey.observed, survey.stokes, survey.nside
         else:
             self._instrument = load_instrument(str(options.instrument)).select(options.bands)
-            self._stokes, nside = options.fields or "T", options.nside or coarsest or 0
+            self._stokes, nside = options.fields or "T", options.nside or min(coarsest, _DEFAULT_NSIDE_LIMIT)
+            if not options.nside and nside < coarsest:
+                logger.warning("Working at Nside %d to save memory: nside=%d keeps the maps' own", nside, coarsest)
             if options.bands and options.bands != self._instrument.names:
                 raise CmbnetError(f"give bands, and their maps, in the order {','.join(self._instrument.names)}")
         self._files = {
@@ -95,18 +101,27 @@ class Job:
         pixel_window = next(iter(read.values())).pixel_window
         halves = [observed.maps for role, observed in read.items() if role != "maps"]
         maps = read["maps"].maps if options.maps else np.add(*halves) / 2
+        self._check_overlap(usable_pixels(maps), reference)
         name = self._model.name if self._model else options.method
         logger.info("Cleaning %s bands %s with %s", instrument.name, ", ".join(instrument.names), name)
         how: dict[str, Any] = {"model": self._model} if self._model else {"method": name, "instrument": instrument}
         prediction = predict(maps, **how, mask=self._mask, halves=halves, pixel_window=pixel_window)
-        baselines = {}
-        for method in options.baselines if self._model and reference else ():
+        baselines: dict[str, Any] = {}
+        if not (self._model and reference):
+            return prediction, baselines
+        for method in options.baselines:
             logger.info("Cleaning with %s for comparison", method)
             rival = predict(maps, method=method, instrument=instrument, mask=prediction.kept, pixel_window=pixel_window)
             baselines[method] = self._score(rival, prediction.fields, reference)
         return prediction, baselines
 
-    def _score(self, rival: Prediction, fields: str, reference: Any) -> dict[str, Any]:
+    def _check_overlap(self, common: np.ndarray, reference: SkyMap | None) -> None:
+        for mask in (self._mask, self._analysis_mask, self._model.survey.kept() if self._model else None):
+            common = narrowed(common, mask)
+        if reference:
+            narrowed(reference.valid, resample_mask(common, reference.nside))
+
+    def _score(self, rival: Prediction, fields: str, reference: SkyMap) -> dict[str, Any]:
         cmb = rival.cmb[[rival.fields.index(field) for field in fields]]
         rival = replace(rival, fields=fields, cleaned=replace(rival.cleaned, cmb=cmb))
         return compare(rival, reference, mask=self._analysis_mask, spectra=False).plain()

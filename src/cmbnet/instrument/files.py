@@ -35,7 +35,7 @@ def load_instrument(source: str | Path) -> Instrument:
     spec = {**inherited, "name": path.stem, **spec}
     if not isinstance(spec.get("bands"), list) or not spec["bands"]:
         raise CmbnetError(f"{path}: `bands` must list the bands, each with ghz, fwhm_arcmin and depth_uk_arcmin")
-    shared = {key: spec.pop(key) for key in ("beam", "bandpass") if key in spec}
+    shared: dict[str, Any] = {key: spec.pop(key) for key in ("beam", "bandpass") if key in spec}
     bands = [_band(entry, known, shared, path, number) for number, entry in enumerate(spec["bands"], 1)]
     deepest = min(bands, key=lambda band: band.depth_uk_arcmin)
     spec.setdefault("target_fwhm_arcmin", spec.get("smoothed_fwhm_arcmin") or deepest.fwhm_arcmin)

@@ -16,7 +16,7 @@ def read_beam(path: Path) -> np.ndarray:
     ell, beam = np.arange(len(table)), table[:, 0]
     if table.shape[1] > 1 and np.all(np.diff(beam) >= 1):
         ell, beam = table[:, 0], table[:, 1]
-    if ell[0] > 2 or beam[0] <= 0 or np.abs(beam).max() > 1.1 * beam[0]:
+    if ell[0] > 2 or beam[0] <= max(beam[-1], 0) or np.abs(beam).max() > 1.1 * beam[0]:
         raise CmbnetError(f"{path} is not a beam: give B_ℓ, falling from ℓ = 0, alone or after a column of ℓ")
     # A table that starts within a few per cent of 1 is calibrated on the dipole, and is right as it stands.
     scale = 1 if abs(beam[0] - 1) < 0.05 else beam[0]
@@ -61,10 +61,12 @@ def _read_text(path: Path) -> np.ndarray:
         text = line.partition("#")[0].replace('"', "").strip(" \t,;")
         # Beside other separators, a comma between digits is a decimal comma, which must not split a number in two.
         separators = r"[;\s]+" if re.search(r"\d,\d", text) and re.search(r"\d[;\s]+[-\d]", text) else r"[,;\s]+"
+        words = [word for word in re.split(separators, text) if word]
         try:
-            row = [float(word) for word in re.split(separators, text) if word]
+            row = [float(word) for word in words]
         except ValueError:
-            if rows or re.match(r"[-+.\d]+(,\d+)?([,;\s]+[-+.\d]|$)", text):
+            # Lines above the first row are titles, unless they are mostly numbers.
+            if rows or 2 * sum(bool(re.match(r"[-+.]*\d", word)) for word in words) >= len(words):
                 raise CmbnetError(f"{path}, line {number}: {text!r:.40} is not a row of numbers like 2 0.99") from None
             continue
         if row and rows and len(row) != len(rows[0]):

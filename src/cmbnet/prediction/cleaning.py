@@ -66,13 +66,13 @@ class Prediction:
 
     def write(self, path: str | Path, *, cards: Mapping[str, Any] | None = None) -> None:
         """A HEALPix FITS file: the signal, then the model's error maps and flags. `cards` are added to its header."""
-        extra = {}
+        extra: dict[str, np.ndarray] = {}
         if self.cleaned.sigma is not None:
             names = (COLUMN_NAMES[field].replace("STOKES", "SIGMA") for field in self.fields)
             extra |= dict(zip(names, self.cleaned.sigma, strict=True))
         if self.cleaned.outside is not None:
             extra["OUTSIDE"] = self.cleaned.outside
-        provenance = {
+        provenance: dict[str, Any] = {
             "CREATOR": f"cmbnet {version('cmbnet')}",
             "METHOD": self.method,
             "INSTRUME": self.instrument.name,
@@ -118,7 +118,7 @@ def predict(
         raise CmbnetError(f"halves must be two sets of maps, each of shape {stack.shape}")
     if mask is not None and np.shape(mask) != stack.shape[-1:]:
         raise CmbnetError(f"the mask has shape {np.shape(mask)}, and the maps have {stack.shape[-1]} pixels")
-    kept = _usable(stack) if mask is None else _usable(stack) & (np.asarray(mask) > 0.5)
+    kept = usable_pixels(stack) if mask is None else usable_pixels(stack) & (np.asarray(mask) > 0.5)
     if not kept.any():
         raise CmbnetError("no pixel is both kept by the mask and valid in every band: check the mask and the maps")
 
@@ -151,7 +151,8 @@ def _band_maps(maps: np.ndarray | Sequence[np.ndarray], instrument: Instrument) 
     return stack
 
 
-def _usable(maps: np.ndarray) -> np.ndarray:
+def usable_pixels(maps: np.ndarray) -> np.ndarray:
+    """Where none of the maps is NaN, infinite or UNSEEN."""
     usable = np.ones(maps.shape[-1], bool)
     for single in maps.reshape(-1, usable.size):
         usable &= np.abs(single) < 1e20
@@ -167,7 +168,7 @@ def _combine(
     fitted = ilc.fit(maps, beams, target, method=method, mask=kept)
     results = [Cleaned(fitted.cmb, kept)]
     for half in halves:
-        own = kept & _usable(half)
+        own = kept & usable_pixels(half)
         results.append(Cleaned(fitted.apply(inpaint(half, own) if (own != kept).any() else half) * own, own))
     for result in results if spin == 0 else ():
         result.cmb[0] -= np.float32(result.cmb[0].sum(dtype=float) / result.kept.sum()) * result.kept

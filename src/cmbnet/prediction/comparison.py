@@ -7,7 +7,7 @@ import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.metrics.maps import Offsets, high_latitude
-from cmbnet.prediction.cleaning import Prediction
+from cmbnet.prediction.cleaning import Prediction, usable_pixels
 from cmbnet.prediction.power import Spectra, band_powers, narrowed
 from cmbnet.sphere import beams
 from cmbnet.sphere.fits import SkyMap
@@ -49,7 +49,7 @@ def compare(
     own_fwhm, polarized = prediction.instrument.target_fwhm_arcmin, prediction.fields != "T"
     if not isinstance(reference, SkyMap):
         values = np.atleast_2d(np.asarray(reference, np.float32))
-        reference = SkyMap(values, (np.abs(values) < 1e20).all(axis=0), None, prediction.pixel_window)
+        reference = SkyMap(values, usable_pixels(values), None, prediction.pixel_window)
     if reference.values.shape != (1 + polarized, 12 * reference.nside**2):
         raise CmbnetError(f"a reference of shape {reference.values.shape} isn't a map of {'QU' if polarized else 'T'}")
     their_fwhm = own_fwhm if reference.fwhm_arcmin is None else reference.fwhm_arcmin

@@ -1,5 +1,6 @@
 """Power spectra of cleaned maps, with the mask, the beam and the pixel window corrected."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from cmbnet.sphere.inpaint import inpaint
 from cmbnet.sphere.masks import close_pinholes
 from cmbnet.sphere.spectra import SpectrumEstimator
 from cmbnet.sphere.transforms import nside_of
+
+logger = logging.getLogger(__name__)
 
 _SMALLEST_BEAM = 0.05
 """Spectra stop where the beam falls below this, beyond which dividing by it mostly shows noise."""
@@ -58,7 +61,7 @@ def narrowed(kept: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     """The pixels that both keep, of which there must be some."""
     both = kept if mask is None else kept & mask
     if not both.any():
-        raise CmbnetError("no cleaned pixel is also in analysis_mask, the halves and the reference: check their cover")
+        raise CmbnetError("the maps, the masks and the reference have no pixel in common: check what each covers")
     return both
 
 
@@ -69,8 +72,8 @@ def band_powers(
     *,
     fwhm_arcmin: float,
     pixel_window: bool,
-) -> Spectra:
-    """The cross-spectrum of each pair of the named (stokes, pixel) maps, which share a beam."""
+) -> Spectra | None:
+    """The cross-spectrum of each pair of the named (stokes, pixel) maps, which share a beam; None on too little sky."""
     nside, spin = nside_of(kept), 2 * (len(next(iter(maps.values()))) - 1)
     ell = np.arange(3 * nside)
     window = beams.gaussian_beam(fwhm_arcmin, ell[-1], spin=spin)
@@ -79,7 +82,11 @@ def band_powers(
     lmax = int(np.clip(np.count_nonzero(window > _SMALLEST_BEAM) - 1, 2, 5 * nside // 2))
     # Tapering around every stray bad pixel would cost far more sky than filling it does.
     region = close_pinholes(kept)
-    estimator = SpectrumEstimator(nside, mask=region, spin=spin, lmax=lmax)
+    try:
+        estimator = SpectrumEstimator(nside, mask=region, spin=spin, lmax=lmax)
+    except CmbnetError as error:
+        logger.warning("There are no spectra: %s", error)
+        return None
     offsets = None if spin or region.all() else Offsets(region)
     alm = {}
     for name, values in maps.items():

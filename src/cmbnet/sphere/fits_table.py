@@ -43,7 +43,7 @@ class MapTable:
     @property
     def columns(self) -> dict[int, str]:
         """The upper-case names of the columns that hold maps, by their FITS number."""
-        numbers = range(1 + self.explicit, len(self.row) + 1)
+        numbers = range(1 + self.explicit, self.header["TFIELDS"] + 1)
         return {number: self.text(f"TTYPE{number}").upper() for number in numbers}
 
     def text(self, *keys: str) -> str:
@@ -111,7 +111,7 @@ def open_table(path: str | Path) -> MapTable:
     if not _gzipped(path) and path.stat().st_size < offset + row.itemsize * header["NAXIS2"]:
         raise _truncated(path)
     explicit = _text(header, "INDXSCHM").upper() == "EXPLICIT" or _text(header, "TTYPE1").upper() == "PIXEL"
-    if len(row) == explicit:
+    if header["TFIELDS"] == explicit:
         raise _not_healpix(path, "its table has no column of values")
     length = math.prod(row[int(explicit)].shape) * header["NAXIS2"]
     stated = _text(header, "NSIDE")

@@ -38,8 +38,10 @@ def check_amplitude(
 
     `problem` is the error's message, with {} where the finding goes.
     """
-    stride = max(int(valid.sum()) // 20_000, 1)
-    sample = np.sort(maps[0][valid][::stride])
+    stride = max(np.count_nonzero(valid) // 20_000, 1)
+    sample = np.sort(maps[0, ::stride][valid[::stride]])
+    if sample.any():
+        sample = sample[sample != 0]  # sky that was cut by setting it to zero
     quarter = len(sample) // 4
     if quarter < 8:
         return

@@ -55,7 +55,7 @@ def _neighbours(nside: int, pixels: np.ndarray) -> np.ndarray:
 
 def _near(known: np.ndarray) -> np.ndarray:
     """The pixels whose block of 8 × 8, or a block beside it, has a known pixel."""
-    near = known.reshape(-1, 64).any(axis=1)
+    near = np.asarray(known.reshape(-1, 64).any(axis=1))
     empty = np.flatnonzero(~near)
     around = _neighbours(nside_of(near), empty)
     near[empty] = (near[around] & (around >= 0)).any(axis=1)

@@ -1,30 +1,38 @@
 """RING and NESTED order, and changing the resolution of maps that aren't band-limited, such as masks."""
 
+from functools import lru_cache
+
 import ducc0
 import numpy as np
 
 from cmbnet.resources import threads
 from cmbnet.sphere.transforms import nside_of
 
-# Pixel numbers take twice the memory of a float32 map, so they are made a block at a time.
-_BLOCK = 1 << 20
+# NumPy widens indices to 64 bits, twice the memory of a float32 map, so they are used a block at a time.
+_BLOCK = 1 << 18
 
 
 def to_ring(nested: np.ndarray) -> np.ndarray:
-    return _reorder(nested, "ring2nest")
+    maps = np.empty(nested.shape, nested.dtype)
+    for block, pixels in _blocks(nside_of(nested)):
+        maps[..., block] = np.take(nested, pixels, axis=-1)
+    return maps
 
 
 def to_nested(maps: np.ndarray) -> np.ndarray:
-    return _reorder(maps, "nest2ring")
+    nested = np.empty(maps.shape, maps.dtype)
+    for block, pixels in _blocks(nside_of(maps)):
+        for i in np.ndindex(maps.shape[:-1]):
+            nested[i][pixels] = maps[i][block]
+    return nested
 
 
-def _reorder(maps: np.ndarray, conversion: str) -> np.ndarray:
-    source = getattr(ducc0.healpix.Healpix_Base(nside_of(maps), "RING"), conversion)
-    reordered = np.empty(maps.shape, maps.dtype)
-    for start in range(0, maps.shape[-1], _BLOCK):
-        stop = min(start + _BLOCK, maps.shape[-1])
-        reordered[..., start:stop] = np.take(maps, source(np.arange(start, stop), threads()), axis=-1)
-    return reordered
+@lru_cache(maxsize=4)
+def _blocks(nside: int) -> list[tuple[slice, np.ndarray]]:
+    """Runs of RING pixels with their NESTED numbers, which cost several times more to find than to use."""
+    base = ducc0.healpix.Healpix_Base(nside, "RING")
+    runs = [slice(start, min(start + _BLOCK, base.npix())) for start in range(0, base.npix(), _BLOCK)]
+    return [(run, base.ring2nest(np.arange(run.start, run.stop), threads()).astype(np.int32)) for run in runs]
 
 
 def regrade(maps: np.ndarray, nside: int) -> np.ndarray:
@@ -35,7 +43,7 @@ def regrade(maps: np.ndarray, nside: int) -> np.ndarray:
     if nside > nside_of(maps):
         return to_ring(np.repeat(nested, (nside // nside_of(maps)) ** 2, axis=-1))
     parts = nested.reshape(*maps.shape[:-1], 12 * nside**2, -1)
-    return to_ring(parts.all(axis=-1) if maps.dtype == bool else parts.mean(axis=-1))
+    return to_ring(np.asarray(parts.all(axis=-1) if maps.dtype == bool else parts.mean(axis=-1)))
 
 
 def pixel_vectors(nside: int, pixels: np.ndarray | None = None) -> np.ndarray:

@@ -34,7 +34,9 @@ def resample(
         window = window * beams.pixel_window(nside, lmax, spin=spin) / beams.pixel_window(native, lmax, spin=spin)
     # A constant in Q or U is no longer one in another frame.
     level = maps.dtype.type(0) if spin and frame != "G" else _zero_level(maps, rings=native // nside)
-    alm = filter_alm(analysis(maps - level, lmax, iterations=3 if native == nside else 1), window)
+    # Quadrature alone is accurate far below the maps' own band limit.
+    iterations = {1: 3, 2: 1}.get(native // nside, 0)
+    alm = filter_alm(analysis(maps - level, lmax, iterations=iterations), window)
     if frame != "G":
         from healpy.rotator import coordsys2euler_zyz
 
@@ -55,8 +57,10 @@ def _zero_level(maps: np.ndarray, *, rings: int) -> np.ndarray:
 
 def resample_mask(mask: np.ndarray, nside: int, *, frame: str = "G") -> np.ndarray:
     """A boolean map as a Galactic one at any Nside. A pixel is kept only if all that it draws on is."""
+    if mask.all():
+        return np.ones(12 * nside**2, bool)
     mask = regrade(mask, nside)
-    if frame == "G" or mask.all():
+    if frame == "G":
         return mask
     from healpy import get_interp_val
 
