@@ -66,7 +66,8 @@ def statistics(sky: Sky, nside: int, *, key: int = 0) -> dict[str, tuple[str, np
 
     def profile(values: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
         zones = [zone == i for i in np.unique(zone)]
-        return "|b|, degrees", *np.array([[latitude[z].mean(), np.median(values[z])] for z in zones]).T
+        x, y = np.array([[latitude[z].mean(), np.median(values[z])] for z in zones]).T
+        return "|b|, degrees", x, y
 
     spectrum = np.array([_uk_rj(intensity, ghz, nside)[0] for ghz in _GHZ])
     window = np.clip((latitude - 15) / 15, 0, 1).astype(np.float32) ** 2

@@ -10,7 +10,7 @@ from cmbnet.sphere.transforms import analysis, filter_alm, nside_of, synthesis
 ROUGHNESS = {"dust": 0.03, "spinning dust": 0.03, "synchrotron": 0.004, "free-free": 0.04}
 SLOPE = -2.6
 # The added polarization: its variance per ln ℓ at ℓ = 100, as a share of Q² + U², and how E and B divide it.
-POLARIZATION_ROUGHNESS = {"dust": 0.035, "spinning dust": 0.035, "synchrotron": 0.018}
+POLARIZATION_ROUGHNESS = {"dust": 0.026, "spinning dust": 0.026, "synchrotron": 0.018}
 EE_BB_SHARES = np.array([[0.75], [0.25]])
 
 
