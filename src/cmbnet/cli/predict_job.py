@@ -166,7 +166,7 @@ def _check_against(model: Model, options: Options) -> None:
     for key, value in trained.items():
         if getattr(options, key) not in (None, value):
             raise CmbnetError(f"{options.ckpt} was trained for {key}={value}: leave {key}= out, or train another model")
-    if options.instrument and load_instrument(options.instrument).select(survey.observed.names) != survey.observed:
+    if options.instrument and not set(survey.observed.bands) <= set(load_instrument(options.instrument).bands):
         raise CmbnetError(
             f"{options.ckpt} was trained for another instrument than {options.instrument}: "
             "leave instrument= out, or train a model for it"
