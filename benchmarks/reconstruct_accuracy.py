@@ -1,6 +1,6 @@
 """The Z table of Feeney, Peiris & Pontzen (2011) on WMAP data, and predicted errors against Monte Carlo.
 
-CMBNET_SKY_DATA=DIR python benchmarks/reconstruct_accuracy.py [table] [masks] [monte_carlo]
+CMBNET_SKY_DATA=DIR python benchmarks/reconstruct_accuracy.py [table] [masks] [monte_carlo] [binning]
 """
 
 import os
@@ -16,10 +16,11 @@ from cmbnet.cutsky.harmonics import from_alm
 from cmbnet.cutsky.ranking import Ranking
 from cmbnet.report.text import columns
 from cmbnet.rng import generator
+from cmbnet.sky.cmb import fiducial_spectra
 from cmbnet.sphere.beams import gaussian_beam, pixel_window
 from cmbnet.sphere.fits import read_map
 from cmbnet.sphere.masks import read_mask
-from cmbnet.sphere.ordering import pixel_vectors
+from cmbnet.sphere.ordering import pixel_vectors, regrade
 from cmbnet.sphere.transforms import filter_alm, synthesis, white_alm
 
 DATA = Path(os.environ.get("CMBNET_SKY_DATA") or sys.exit("Set CMBNET_SKY_DATA to the folder of real sky data"))
@@ -111,7 +112,23 @@ def monte_carlo(count=1000, nside=256, fwhm_arcmin=20, noise_uk_arcmin=100):
     print("QML, measured over predicted σ:", (np.std(spectra, axis=0) / qml.sigma).round(3))
 
 
+def binning(count=40, top=1100):
+    """What the errors leave out: each sky is reconstructed from the bins' clear pixels, and again from whole bins."""
+    theory, mask, response = fiducial_spectra(top)[0], read_mask("galactic", 512), Response(fwhm_arcmin=7.27)
+    default, whole = (Estimator(mask, theory, m, response=response) for m in (DEFAULT, Method(estimator="full_sky")))
+    rng, errors = np.random.default_rng(0), []
+    for _ in trange(count, desc="skies"):
+        alm = filter_alm(white_alm(top, rng), np.sqrt(theory))
+        sky = synthesis(filter_alm(alm, gaussian_beam(7.27, top)), 512)[0]
+        errors.append([default.modes(sky), default.bias(regrade(sky, 128)), whole.modes(sky)] - from_alm(alm, 10))
+    partial, complete, full_sky = np.mean(np.square(errors), axis=0).sum(axis=1)
+    print(
+        f"{count} skies, Nside 512, built-in mask: partly cut bins add {partial / complete - 1:.1%} to the default's Z"
+    )
+    print(f"full sky: Z is {full_sky:.4f} µK², and {whole.z().sum():.4f} is predicted")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (table, masks, monte_carlo)}
+    parts = {part.__name__: part for part in (table, masks, monte_carlo, binning)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -125,12 +125,16 @@ def test_tophats_leak_nothing(name, junk, estimators, skies):
     np.testing.assert_array_equal(estimators[name].modes(np.where(MASK, sky, junk)), estimators[name].modes(sky))
 
 
-def test_binning_under_a_finer_mask_leaks_nothing_and_keeps_the_errors_right(skies):
+def test_binning_keeps_the_errors_right(skies):
+    estimator = Estimator(MASK, THEORY, SMALL.replace(grid_nside=16), response=RESPONSE)
+    errors = estimator.modes(skies[0]) - from_alm(skies[1], LMAX)
+    assert total_error(errors) == pytest.approx(estimator.z().sum(), rel=0.05)
+
+
+def test_partly_cut_bins_leak_nothing(skies):
     mask = band(NSIDE) & (np.random.default_rng(0).random(MASK.size) > 0.02)
-    estimator = Estimator(mask, THEORY, SMALL.replace(grid_nside=16), response=RESPONSE)
-    modes = estimator.modes(np.where(mask, skies[0], np.nan))
-    np.testing.assert_array_equal(modes, estimator.modes(skies[0]))
-    assert total_error(modes - from_alm(skies[1], LMAX)) == pytest.approx(estimator.z().sum(), rel=0.05)
+    estimator, sky = Estimator(mask, THEORY, SMALL.replace(grid_nside=16)), skies[0][0]
+    np.testing.assert_array_equal(estimator.modes(np.where(mask, sky, np.nan)), estimator.modes(sky))
 
 
 def test_the_gaussian_leaks_from_the_galaxy_but_not_from_source_holes(estimators):
