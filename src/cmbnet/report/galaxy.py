@@ -97,7 +97,7 @@ def randomization_spectra(
                 _, (dl,) = _binned_dl(_uk_rj(randomize(parts, case, key, nside=nside), ghz, nside), nside)
                 (handles[label],) = above.plot(ell, dl, **line_style(i))
                 below.plot(ell, dl / reference, **line_style(i))
-        (handles["template"],) = above.plot(ell, reference, color=INK, linestyle="--", linewidth=1)
+        (handles["template"],) = above.plot(ell, reference, color=INK, linestyle="--", linewidth=1, zorder=10)
         _label(above, f"{name}: D_ℓ, µK_RJ²", "")
         below.update_datalim([(ell[0], 0.5), (ell[0], 2)])
         _label(below, "simulated / template", "ℓ")
