@@ -133,7 +133,7 @@ def predict(
 
 def require_ilc_memory(bands: int, n_stokes: int, nside: int) -> None:
     """Refuse an ILC whose maps, coefficients and work space can't fit."""
-    n_bytes = 4 * (3 * bands + 6) * n_stokes * 12 * nside**2
+    n_bytes = 4 * (5 * bands + 12) * n_stokes * 12 * nside**2
     require_memory(n_bytes, f"an ILC of {bands} bands at Nside {nside}", fix="lower nside=")
 
 
