@@ -12,7 +12,7 @@ from cmbnet.sphere.spectra import cross_spectrum
 from cmbnet.sphere.transforms import alm_ell, filter_alm, lmax_of, truncate_alm
 
 FIRST_PEAK = 100
-"""Narrower bands below this have too few modes: they fit the CMB by chance."""
+"""Narrower bands below this have too few modes: they fit the CMB by chance. It rises as the sky kept shrinks."""
 FIT_EXPONENT = 0.3
 """Weights are fitted through this power of a needlet's window, which takes in more modes than its square root."""
 
@@ -40,10 +40,11 @@ class Needlet:
         combined[self.stokes, alm_ell(lmax_of(combined)) <= lmax] -= filter_alm(grid.from_grid(total, lmax), self.after)
 
 
-def windows(lmax: int) -> list[np.ndarray]:
-    """Cosine-squared windows that sum to one, with peaks at 0 and about an octave apart from FIRST_PEAK to lmax."""
-    octaves = max(round(math.log2(lmax / FIRST_PEAK)), 0)
-    peaks = np.append(0, np.geomspace(lmax, FIRST_PEAK, octaves + 1)[::-1])
+def windows(lmax: int, sky_fraction: float = 1.0) -> list[np.ndarray]:
+    """Cosine-squared windows that sum to one, with peaks at 0 and about an octave apart from the first one to lmax."""
+    first = FIRST_PEAK / math.sqrt(sky_fraction)
+    octaves = max(round(math.log2(lmax / first)), 0)
+    peaks = np.append(0, np.geomspace(lmax, first, octaves + 1)[::-1])
     ramps = [np.interp(np.arange(lmax + 1), peaks, one) for one in np.eye(peaks.size)]
     return [np.sin(np.pi / 2 * np.trim_zeros(ramp, "b")) ** 2 for ramp in ramps]
 
@@ -52,7 +53,7 @@ def fit_needlets(start: np.ndarray, free: np.ndarray, mask: np.ndarray | None) -
     """A global ILC's (stokes, alm) with local corrections, and those corrections."""
     combined, needlets = start.copy(), []
     spectra = cross_spectrum(start, start)
-    for window in windows(lmax_of(start)):
+    for window in windows(lmax_of(start), 1.0 if mask is None else float(mask.mean())):
         rows, block = _geometry(window.size)
         area = grid.cell_area(rows) * (np.ones((1, 2 * rows)) if mask is None else grid.sample(mask, rows))
         if not area.any():

@@ -1,0 +1,180 @@
+from functools import cache
+
+import healpy as hp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cmbnet import ilc
+from cmbnet.errors import CmbnetError
+from cmbnet.ilc import grid
+from cmbnet.ilc.needlet import windows
+from cmbnet.instrument.files import load_instrument
+from cmbnet.simulation.noise import open_noise
+from cmbnet.simulation.skies import Simulator
+from cmbnet.simulation.survey import Counts, Survey
+from cmbnet.sphere.beams import gaussian_beam
+from cmbnet.sphere.layout import one_face
+from cmbnet.sphere.masks import galactic_mask
+from cmbnet.sphere.transforms import filter_alm, pixel_sin_latitude, synthesis, white_alm
+
+NSIDE, LMAX = 32, 64
+SED = np.array([0.4, 1.0, 3.0])[:, None, None]
+every_method = pytest.mark.parametrize("method", ilc.METHODS)
+
+
+def field(seed, beams, *, stokes=1, rms=50.0):
+    """A red field through each beam, band-limited where HEALPix is exact."""
+    ell = np.arange(LMAX + 1)
+    amplitude = rms * (ell >= 2) / (ell + 1)
+    alm = filter_alm(white_alm(LMAX, np.random.default_rng(seed), shape=(stokes,)), amplitude)
+    return synthesis(filter_alm(alm, np.asarray(beams)[..., None, :]), NSIDE)
+
+
+def beams_of(*fwhm_arcmin):
+    return np.stack([gaussian_beam(fwhm, LMAX) for fwhm in fwhm_arcmin])
+
+
+def noisy_sky(beams, stokes=1):
+    noise = np.random.default_rng(2).standard_normal((3, stokes, 12 * NSIDE**2), np.float32)
+    return field(0, beams, stokes=stokes) + SED * field(1, beams, stokes=stokes) + noise
+
+
+def rms(maps, mask=slice(None)):
+    return np.sqrt(maps[..., mask].var(axis=-1).mean())
+
+
+@cache
+def simulated(name, nside, fields, every_band):
+    instrument = load_instrument(name)
+    bands = instrument.names if every_band else None
+    survey = Survey(
+        instrument=instrument, bands=bands, nside=nside, fields=fields, skies=Counts(train=1, val=1, test=2)
+    )
+    sky, truth = Simulator(survey).simulate("test", 0)
+    observed, lmax, spin = survey.observed, survey.lmax, survey.spin
+    maps = sky + open_noise(survey, None).draw("test", 0)
+    return (maps, observed.beams(lmax, spin=spin), observed.target_beam(lmax, spin=spin)), truth
+
+
+def test_pixel_weights_are_those_of_the_textbook_formula():
+    ones = np.ones((3, LMAX + 1))
+    maps = field(0, ones) + SED * field(1, ones) + np.stack([field(seed, ones[0], rms=10) for seed in (2, 3, 4)])
+    weights = np.linalg.solve(np.cov(maps[:, 0]), np.ones(3))
+    expected = weights @ maps[:, 0] / weights.sum()
+    assert rms(ilc.clean(maps, ones, ones[0], method="ilc") - expected) < 0.05
+
+
+@every_method
+@pytest.mark.parametrize("stokes", [1, 2])
+def test_the_response_to_the_cmb_is_one_through_very_different_beams(method, stokes):
+    beams, target = beams_of(900, 200, 60), beams_of(120)[0]
+    fitted = ilc.fit(noisy_sky(beams, stokes), beams, target, method=method)
+    expected = field(5, target, stokes=stokes)
+    # The mean of Q or U goes with the zero levels, and unlike T's it isn't a mode that beams leave alone.
+    tolerance = 2e-3 if stokes == 1 else 1e-2
+    assert rms(fitted.apply(field(5, beams, stokes=stokes)) - expected) < tolerance * rms(expected)
+
+
+@every_method
+def test_fitted_weights_are_linear_and_reproduce_the_cleaned_map(method):
+    beams, mask = beams_of(150, 100, 60), galactic_mask(NSIDE)
+    maps = noisy_sky(beams)
+    fitted = ilc.fit(maps, beams, beams[1], method=method, mask=mask)
+    half = 10 * np.random.default_rng(3).standard_normal(maps.shape)
+    np.testing.assert_allclose((fitted.apply(maps + half) + fitted.apply(maps - half)) / 2, fitted.cmb, atol=2e-3)
+
+
+@every_method
+@pytest.mark.parametrize("foreground", [0, 1], ids=["only CMB", "one foreground"])
+def test_singular_covariances_without_beam_or_noise(method, foreground):
+    ones = np.ones((3, LMAX + 1))
+    cmb = field(0, ones[0])
+    cleaned = ilc.clean(cmb + foreground * SED * field(1, ones, rms=500), ones, ones[0], method=method)
+    # What is left is the CMB's chance correlation with the one foreground.
+    assert rms(cleaned - cmb) < (0.25 if foreground else 1e-3) * rms(cmb)
+
+
+@every_method
+def test_one_band_is_brought_to_the_target_beam_and_empty_maps_stay_empty(method):
+    beams, target = beams_of(100), beams_of(200)[0]
+    assert rms(ilc.clean(field(0, beams), beams, target, method=method) - field(0, target)) < 0.05
+    assert not ilc.clean(np.zeros((2, 1, 12 * NSIDE**2)), beams_of(100, 50), target, method=method).any()
+
+
+@every_method
+@pytest.mark.parametrize("stokes", [1, 2])
+def test_masked_pixels_and_zero_levels_dont_matter(method, stokes):
+    beams, mask = beams_of(150, 100, 60), one_face(NSIDE, 0).footprint
+    maps = noisy_sky(beams, stokes)
+    expected = ilc.clean(maps, beams, beams[1], method=method, mask=mask)
+    spoilt = np.where(mask, maps + 1e3 * SED, np.random.default_rng(0).choice([np.nan, np.inf, -1.6e30], mask.size))
+    np.testing.assert_allclose(ilc.clean(spoilt, beams, beams[1], method=method, mask=mask), expected, atol=0.01)
+    assert not expected[:, ~mask].any()
+    assert expected.dtype == np.float32
+
+
+def test_needlets_follow_a_spectrum_that_changes_over_the_sky():
+    ones = np.ones((2, LMAX + 1))
+    cmb, dust = field(0, ones[0]), field(1, ones[0], rms=1000)
+    maps = np.stack([cmb + dust, cmb + dust * (3 + 0.5 * pixel_sin_latitude(NSIDE))])
+    errors = {method: rms(ilc.clean(maps, ones, ones[0], method=method) - cmb) for method in ilc.METHODS}
+    assert errors["nilc"] < 0.3 * min(errors["ilc"], errors["hilc"])
+
+
+@pytest.mark.parametrize("survey", [("planck", 64, "T", False), ("planck", 64, "T", True), ("cmbs4", 64, "QU", False)])
+@pytest.mark.parametrize("mask", [np.ones(12 * 64**2, bool), one_face(64, 4).footprint], ids=["full sky", "face"])
+def test_needlets_are_best_on_simulated_skies(survey, mask):
+    inputs, truth = simulated(*survey)
+    errors = {method: rms(ilc.clean(*inputs, method=method, mask=mask) - truth, mask) for method in ilc.METHODS}
+    assert errors["nilc"] < min(errors["ilc"], errors["hilc"], 0.5 * rms(truth))
+
+
+def test_the_needlet_ilc_barely_biases_the_cmb():
+    inputs, truth = simulated("planck", 64, "T", False)
+    cleaned = ilc.clean(*inputs, method="nilc")
+    assert np.sum(cleaned * truth) / np.sum(truth**2) == pytest.approx(1, abs=0.02)
+
+
+def test_real_wmap9_agrees_with_smica_better_than_brooms_needlet_ilc(sky_data):
+    names = [f"wmap9/wmap_band_smth_imap_r7_9yr_{band}_v5.fits" for band in ("K", "Ka", "Q", "V", "W")]
+    maps = 1e3 * np.array([hp.read_map(sky_data / name) for name in names])[:, None]
+    beam = gaussian_beam(60, 383)
+    error = ilc.clean(maps, np.tile(beam, (5, 1)), beam, method="nilc")[0]
+    error = error - hp.read_map(sky_data / "planck/map_smica_nside_128.fits")
+    common = hp.read_map(sky_data / "masks/com_mask_cutoff_0.9_nside_128.fits") > 0.5
+    assert rms(hp.remove_dipole(error)) < 20.8
+    assert rms(hp.remove_dipole(np.where(common, error, hp.UNSEEN)), common) < 9.4
+
+
+@given(st.integers(2, 6143))
+def test_needlet_windows_sum_to_one(lmax):
+    total = sum(np.pad(window, (0, lmax + 1 - window.size)) for window in windows(lmax))
+    np.testing.assert_allclose(total, np.ones(lmax + 1))
+
+
+def test_grids_agree_with_healpix_and_interpolate_in_place():
+    alm = white_alm(4, np.random.default_rng(0))
+    fine = grid.to_grid(alm, 128)[0]
+    np.testing.assert_allclose(grid.from_grid(fine, 4), alm[0], atol=1e-5)
+    assert np.std(grid.sample(synthesis(alm, 128)[0], 128) - fine) < 0.01 * fine.std()
+    assert np.std(grid.refine(grid.to_grid(alm, 32)[0], 128)[2:-2] - fine[2:-2]) < 0.02 * fine.std()
+    assert grid.cell_area(32).sum() * 64 == pytest.approx(1)
+
+
+def test_bad_input_is_refused():
+    beams = beams_of(150, 100, 60)
+    good = {"maps": noisy_sky(beams), "beams": beams, "target_beam": beams[0], "method": "ilc"}
+    for change, message in [
+        ({"method": "smica"}, "choose from ilc, hilc, nilc"),
+        ({"maps": good["maps"][:, 0]}, "shape"),
+        ({"maps": good["maps"] * np.nan}, "NaN"),
+        ({"beams": beams[:2]}, "3 bands"),
+        ({"beams": beams * np.nan}, "beam has NaN"),
+        ({"mask": np.zeros(12 * NSIDE**2, bool)}, "keeps some"),
+    ]:
+        with pytest.raises(CmbnetError, match=message):
+            ilc.clean(**good | change)
+    with pytest.raises(CmbnetError, match="fitted to"):
+        ilc.fit(**good).apply(good["maps"][:2])
