@@ -1,8 +1,8 @@
 # Score a trained network on its test skies, beside the ILC baselines.
 #   cmbnet evaluate ckpt=RUN sky=pysm
+# With sky: null, it is tested on the kind of Galaxy that it was trained on.
 defaults:
   - base
-  # The Galaxy to test on (null: the one that the network was trained on).
   - sky: null
   - _self_
 

@@ -27,7 +27,7 @@ from cmbnet.report.runs import read_runs
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.skies import Simulator
 from cmbnet.simulation.survey import Counts, Region, Survey
-from cmbnet.sky import cmb, galaxy
+from cmbnet.sky import cmb
 from cmbnet.sky.settings import Sky
 from cmbnet.sphere.masks import galactic_mask
 
@@ -64,7 +64,7 @@ class Average:
 
 def without_galaxy(models, folder, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(galaxy, "galaxies", lambda *args, **kwargs: lambda rng: [])
+        patch.setattr(Simulator, "simulate", Simulator.cmb)
         return evaluate(models, data_dir=folder, baselines=[], **options)
 
 

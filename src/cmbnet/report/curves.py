@@ -152,6 +152,7 @@ def _percent_axis(axes: Axes, *, linear: float = 1) -> None:
     """Linear near zero and logarithmic beyond, since errors differ by orders of magnitude."""
     if np.abs(axes.get_ylim()).max() > 5 * linear:
         axes.set_yscale("symlog", linthresh=linear, linscale=0.7)
+        axes.autoscale_view()
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.minorticks_off()
     low, high = axes.get_ylim()
