@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cmbnet.cli.config import load_instrument_option
+from cmbnet.instrument.files import load_instrument
 from cmbnet.resources import describe_cpu
 from cmbnet.simulation.survey import Survey
 
@@ -102,7 +102,7 @@ def main():
 
     def survey(kind, count=options.skies, **randomization):
         return Survey(
-            instrument=load_instrument_option("planck"),
+            instrument=load_instrument("planck"),
             nside=options.nside,
             fields=options.fields,
             sky={"kind": kind},

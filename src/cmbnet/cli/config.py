@@ -1,13 +1,11 @@
 """From a composed configuration to validated settings."""
 
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from cmbnet.cli import CONF
 from cmbnet.errors import CmbnetError
-from cmbnet.instrument.bands import Instrument
+from cmbnet.files import CONF
 from cmbnet.instrument.files import load_instrument
 from cmbnet.settings import Settings
 from cmbnet.simulation.noise import load_noise
@@ -28,17 +26,6 @@ def group(name: str, choice: str) -> dict[str, Any]:
     return dict(yaml.safe_load((CONF / name / f"{choice}.yaml").read_bytes()))
 
 
-def load_instrument_option(name_or_path: str) -> Instrument:
-    """A built-in instrument, or a user's YAML file."""
-    if name_or_path in choices("instrument"):
-        return load_instrument(CONF / "instrument" / f"{name_or_path}.yaml")
-    if not Path(name_or_path).expanduser().is_file():
-        raise CmbnetError(
-            f"instrument={name_or_path} is neither a YAML file nor one of {', '.join(choices('instrument'))}"
-        )
-    return load_instrument(Path(name_or_path).expanduser())
-
-
 class _Choices(Settings):
     """The options that name something to be loaded."""
 
@@ -51,7 +38,7 @@ class _Choices(Settings):
 def build_survey(config: dict[str, Any]) -> Survey:
     """The survey of a `train` or `simulate` configuration. Files are read last, as that is the slow part."""
     named = _Choices.parse({key: config[key] for key in _Choices.model_fields})
-    instrument = load_instrument_option(named.instrument)
+    instrument = load_instrument(named.instrument)
     given = {key: config[key] for key in ("bands", "nside", "fields", "sky", "randomization", "skies", "seed")}
     survey = Survey.parse({**given, "instrument": instrument if named.beams else instrument.without_beams()})
 

@@ -8,7 +8,7 @@ import re
 import sys
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -18,9 +18,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from cmbnet.cli import CONF
 from cmbnet.cli.overrides import quote, quote_override
 from cmbnet.errors import CmbnetError
+from cmbnet.files import CONF
+
+if TYPE_CHECKING:
+    from cmbnet.training.settings import Run
 
 
 def launch(command: str, arguments: list[str]) -> None:
@@ -63,8 +66,6 @@ def _job(composed: DictConfig) -> None:
 
 def _check_every_run(overrides: list[str]) -> None:
     """A mistake in a sweep's last run mustn't wait until the others have trained."""
-    from cmbnet.cli.config import build_run
-
     parsed = OverridesParser.create().parse_overrides(overrides)
     values = [
         [f"{item.get_key_element()}={value}" for value in item.sweep_string_iterator()]
@@ -72,11 +73,19 @@ def _check_every_run(overrides: list[str]) -> None:
         else [str(item.input_line)]
         for item in parsed
     ]
+    for combination in itertools.product(*values):
+        compose_run(list(combination))
+
+
+def compose_run(overrides: list[str]) -> "Run":
+    """The settings that `cmbnet train` would run with these overrides, for `cmbnet.training.fit.train`."""
+    from cmbnet.cli.config import build_run
+
     with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        for combination in itertools.product(*values):
-            composed = hydra.compose("train", list(combination))
-            composed.labels = {"experiment": "", "scale": ""}
-            build_run(_plain(composed))
+        composed = hydra.compose("train", overrides, return_hydra_config=True)
+    chosen = composed.hydra.runtime.choices
+    composed.labels = {name: chosen[name] for name in composed.labels}
+    return build_run(_plain(OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])))
 
 
 def _plain(composed: DictConfig) -> Any:

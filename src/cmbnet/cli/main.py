@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from cmbnet.cli import CONF
 from cmbnet.errors import CmbnetError
+from cmbnet.files import CONF
 
 COMMANDS = {
     "train": "simulate what is missing, train a network and evaluate it",

@@ -5,22 +5,15 @@ from typing import Any
 
 import yaml
 
-import cmbnet
 from cmbnet.errors import CmbnetError
+from cmbnet.files import CONF
 from cmbnet.instrument.bands import Band, Instrument
 from cmbnet.instrument.tables import read_bandpass, read_beam
 
 
-def _builtin() -> dict[str, Path]:
-    package = Path(cmbnet.__file__).parent
-    # A wheel holds conf/ inside the package; a checkout has it beside src/.
-    conf = package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
-    return {path.stem: path for path in sorted((conf / "instrument").glob("*.yaml"))}
-
-
 def load_instrument(source: str | Path) -> Instrument:
     """A built-in instrument by name, or a YAML file. Beam and bandpass files are relative to that file."""
-    builtin = _builtin()
+    builtin = {path.stem: path for path in sorted((CONF / "instruments").glob("*.yaml"))}
     path = builtin.get(str(source), Path(source).expanduser())
     if not path.is_file():
         raise CmbnetError(f"instrument={source}: no such file: give a YAML file or one of {', '.join(builtin)}")
