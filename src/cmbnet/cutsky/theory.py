@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbnet.errors import CmbnetError
-from cmbnet.instrument.tables import _read_table
+from cmbnet.instrument.tables import read_table
 
 _FORMS = "give CAMB or Planck text (ℓ, then D_ℓ^TT in µK², for every ℓ from 2) or healpy FITS (C_ℓ in µK² from ℓ = 0)"
 
@@ -15,7 +15,7 @@ def read_theory(path: str | Path) -> np.ndarray:
     path = Path(path).expanduser()
     if not path.is_file():
         raise CmbnetError(f"{path}: no such file: {_FORMS}")
-    table, fits_columns = _read_table(path)
+    table, fits_columns = read_table(path)
     cl = table[:, 0] if fits_columns else _from_dl(path, table)
     if cl.size <= 32:
         raise CmbnetError(f"{path} ends at ℓ = {cl.size - 1}: give a spectrum that covers the map's scales")

@@ -12,7 +12,7 @@ _GHZ_PER_WAVENUMBER = 29.9792458
 
 def read_beam(path: Path) -> np.ndarray:
     """B_ℓ from ℓ = 0, scaled to B_0 = 1. The file has B_ℓ in its first column, or ℓ there and B_ℓ in the second."""
-    table = _read_table(path)[0]
+    table = read_table(path)[0]
     ell, beam = np.arange(len(table)), table[:, 0]
     if table.shape[1] > 1 and np.all(np.diff(beam) >= 1):
         ell, beam = table[:, 0], table[:, 1]
@@ -25,7 +25,7 @@ def read_beam(path: Path) -> np.ndarray:
 
 def read_bandpass(path: Path) -> np.ndarray:
     """(sample, 2): GHz and transmission, from the first two columns. A column named WAVENUMBER is in 1/cm."""
-    table, names = _read_table(path)
+    table, names = read_table(path)
     if table.shape[1] < 2:
         raise CmbnetError(f"{path} has one column: a bandpass needs GHz and transmission")
     ghz = table[:, 0] * (_GHZ_PER_WAVENUMBER if names[:1] == ["WAVENUMBER"] else 1)
@@ -34,7 +34,7 @@ def read_bandpass(path: Path) -> np.ndarray:
     return samples[samples[:, 0] > 0]
 
 
-def _read_table(path: Path) -> tuple[np.ndarray, list[str]]:
+def read_table(path: Path) -> tuple[np.ndarray, list[str]]:
     """The numbers of a FITS or text table as (row, column), and the columns' names if it is FITS."""
     if not path.is_file():
         raise CmbnetError(f"{path}: no such file: beam and bandpass paths are relative to the instrument's YAML")
