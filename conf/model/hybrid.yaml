@@ -1,4 +1,4 @@
-# A linear combination of the bands whose weights a small U-Net sets (docs/hybrid.md).
+# A needlet ILC that a small U-Net corrects with CMB-free combinations of the bands (docs/hybrid.md).
 name: hybrid
 network:
   kind: hybrid

@@ -3,7 +3,13 @@ nside: 512
 skies: {train: 1000, val: 100, test: 100}
 skies_at_nside_128: ${scale.skies}
 validations: 20
-budgets:
-  hybrid: {steps: 60000, batch: 32, patch_batch: 32}
-  unet8: {steps: 10000, batch: 12, patch_batch: 12}
-  unet5: {steps: 10000, batch: 12, patch_batch: 128}
+budgets:  # of each model, on the full sky and on a patch
+  hybrid:
+    full: {steps: 60000, batch: 32}
+    patch: {steps: 60000, batch: 32}
+  unet8:
+    full: {steps: 10000, batch: 12}
+    patch: {steps: 10000, batch: 12}
+  unet5:
+    full: {steps: 10000, batch: 12}
+    patch: {steps: 10000, batch: 128}

@@ -131,7 +131,10 @@ def load_model(path: Path | str, *, device: str | None = None) -> Model:
     record = checkpoint["cmbnet"]
     run = Run.parse(record["run"], where=str(path))
     network = Network(run.model.network, bands=len(run.survey.observed.bands), fields=run.survey.fields)
-    network.load_state_dict({key.removeprefix("network."): value for key, value in checkpoint["state_dict"].items()})
+    try:
+        network.load_state_dict({key.removeprefix("network."): x for key, x in checkpoint["state_dict"].items()})
+    except RuntimeError:
+        raise CmbnetError(f"{path} holds weights that don't fit the network that it describes: use another") from None
     network.eval().to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     with path.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()

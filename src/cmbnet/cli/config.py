@@ -61,9 +61,9 @@ def build_survey(config: dict[str, Any]) -> Survey:
 def build_run(config: dict[str, Any]) -> Run:
     """The run of a `train` configuration. The scale gives the steps and the batch that the model leaves open."""
     model = dict(config["model"])
-    if budget := config["scale"]["budgets"].get(model["name"]):
-        batch = budget["batch" if config["region"] == "full" else "patch_batch"]
-        model |= {key: value for key, value in (("steps", budget["steps"]), ("batch", batch)) if model[key] is None}
+    if budgets := config["scale"]["budgets"].get(model["name"]):
+        budget = budgets["full" if config["region"] == "full" else "patch"]
+        model |= {key: value for key, value in budget.items() if model[key] is None}
     return Run.parse(
         {"survey": build_survey(config), "model": model} | {key: config[key] for key in ("trainer", "labels")}
     )

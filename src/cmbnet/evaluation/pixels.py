@@ -50,8 +50,10 @@ class PixelScores:
         sums["zones"].add(regions.zones.mean_square(residual))
         sums["seams"].add(regions.seams.mean_squares(residual))
         if cleaned.sigma is not None:
+            # An error in the plane shifts the whole map's zero level, which the stated errors leave out.
+            errors = np.where(regions.high.region, regions.high.remove(raw), residual)
             for name, region in regions.latitudes.items():
-                sums[name].add([coverage(residual, cleaned.sigma, region, sigmas=z) for z in INTERVALS.values()])
+                sums[name].add([coverage(errors, cleaned.sigma, region, sigmas=z) for z in INTERVALS.values()])
         if cleaned.outside is not None:
             sigma = np.full_like(residual, np.nan) if cleaned.sigma is None else cleaned.sigma
             for name, part in {"outside": cleaned.outside, "inside": ~cleaned.outside}.items():

@@ -33,3 +33,8 @@ def double(images: Tensor) -> Tensor:
     """Bilinear interpolation to twice the size."""
     doubled = functional.interpolate(images.flatten(1, -3), scale_factor=2.0, mode="bilinear")
     return doubled.unflatten(1, images.shape[1:-2])
+
+
+def signed_log(x: Tensor) -> Tensor:
+    """asinh, written so that it vectorises."""
+    return torch.copysign(torch.log(x.abs() + torch.sqrt(1 + x * x)), x)

@@ -1,8 +1,10 @@
-"""The hybrid's fixed linear step: one map with unit response to the CMB, and maps with none."""
+"""The hybrid's first step: a needlet ILC, and maps with no response to the CMB."""
 
 import numpy as np
 
 from cmbnet.errors import CmbnetError
+from cmbnet.ilc.harmonic import covariance, pixel_weights
+from cmbnet.ilc.needlet import fit_needlets
 from cmbnet.instrument.bands import Instrument
 from cmbnet.sphere.inpaint import inpaint
 from cmbnet.sphere.levels import remove_zero_levels
@@ -13,10 +15,11 @@ _UNDERSAMPLED_BEAM = 0.85
 
 
 class Frontend:
-    """Turns band maps into as many channels: first the base, then the CMB-free ones, whose noise is whitened.
+    """Turns band maps into channels: their needlet ILC, the CMB-free maps, and the ILC less the base.
 
-    The base is the inverse-noise-weighted mean of the bands at the target beam. Each other channel mixes the
-    differences between the bands and the base, so the CMB cancels in it at every multipole.
+    The base is the inverse-noise-weighted mean of the bands at the target beam. The CMB-free maps, one fewer than
+    the bands, mix the differences between the bands and the base so that their noise is uncorrelated. The CMB cancels
+    in them at every multipole. A single band has the base as its only channel.
     """
 
     def __init__(self, instrument: Instrument, nside: int, *, spin: int = 0) -> None:
@@ -28,23 +31,31 @@ class Frontend:
         # Cutting at the band limit removes a quarter of white noise, but distorts a sky that is still strong there.
         self.band_limited = target[-1] < _UNDERSAMPLED_BEAM and not instrument.smoothed_fwhm_arcmin
 
-    def __call__(self, maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """(band, stokes, pixel) to (channel, stokes, pixel): linear, and blind to zero levels and unkept pixels."""
-        maps = remove_zero_levels(maps, kept)
-        if not kept.all():
-            maps = inpaint(maps, kept)
-        if self.band_limited:
-            channels = self._mix_harmonics(maps, self.mixing, iterations=1)
-        else:
-            at_limit = self.mixing[..., -1]
-            channels = np.tensordot(at_limit.astype(np.float32), maps, 1)
-            if np.ptp(self.mixing, axis=-1).max() > 0:
-                channels += self._mix_harmonics(maps, self.mixing - at_limit[..., None], iterations=0)
-        return channels * kept
+    @property
+    def n_channels(self) -> int:
+        return len(self.mixing) + (len(self.mixing) > 1)
 
-    def _mix_harmonics(self, maps: np.ndarray, mixing: np.ndarray, *, iterations: int) -> np.ndarray:
-        alm = analysis(maps, self.lmax, iterations=iterations)
-        return synthesis(np.stack([filter_alm(alm, row[:, None]).sum(axis=0) for row in mixing]), self.nside)
+    def __call__(self, maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """(band, stokes, pixel) to (channel, stokes, pixel), whatever the zero levels and the unkept pixels are."""
+        maps = inpaint(remove_zero_levels(maps, kept), kept)
+        alm = analysis(maps, self.lmax, iterations=1)
+        mixed = _mix(self.mixing, alm)
+        if self.band_limited:
+            channels = synthesis(mixed, self.nside)
+        else:
+            at_limit = self.mixing[..., -1:]
+            channels = np.tensordot(at_limit[..., 0].astype(np.float32), maps, 1)
+            channels += synthesis(_mix(self.mixing - at_limit, alm), self.nside)
+        if len(maps) > 1:
+            base, free = mixed[0], mixed[1:]
+            start = base - filter_alm(free, np.moveaxis(pixel_weights(covariance(base, free)), -1, 0)).sum(axis=0)
+            ilc = synthesis(fit_needlets(start, free, None if kept.all() else kept)[0][None], self.nside)
+            channels = np.concatenate([ilc, channels[1:], ilc - channels[:1]])
+        return remove_zero_levels(channels, kept)
+
+
+def _mix(mixing: np.ndarray, alm: np.ndarray) -> np.ndarray:
+    return np.stack([filter_alm(alm, row[:, None]).sum(axis=0) for row in mixing])
 
 
 def _mixing(instrument: Instrument, target: np.ndarray, spin: int) -> tuple[np.ndarray, float]:

@@ -25,13 +25,12 @@ class UNetSettings(Settings):
 
 
 class HybridSettings(Settings):
-    """A linear combination of the bands whose weights a small U-Net sets, trained on square crops."""
+    """A needlet ILC that a small U-Net corrects, trained on square crops."""
 
     kind: Literal["hybrid"] = "hybrid"
     channels: tuple[PositiveInt, ...] = Field((32, 48, 64), min_length=1, max_length=5)
     crop: int = Field(64, ge=8)
     mixed_precision: bool = True
-    x: dict[str, float] = {}
 
 
 NetworkSettings = Annotated[UNetSettings | HybridSettings, Field(discriminator="kind")]

@@ -23,7 +23,7 @@ def require_room(run: Run, out: Path, data_dir: Path, *, device: torch.device) -
     weights = 4 * sum(parameter.numel() for parameter in network.parameters())
 
     hybrid = isinstance(settings, HybridSettings)
-    stores = store_bytes(survey, data_dir) * (2 if hybrid else 1)  # the hybrid keeps a beam-matched copy
+    stores = store_bytes(survey, data_dir) * (2.5 if hybrid else 1)  # the hybrid caches its first step
     require_disk(stores, data_dir, "simulating this run's skies")
     require_disk(7 * weights, out, "saving checkpoints")  # the best, and the last with Adam's state, old and new
 

@@ -59,7 +59,13 @@ class Progress(lightning.Callback):
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         run = module.run
-        self.bar = tqdm(total=run.model.steps, initial=module.step, desc="Training", disable=not trainer.is_global_zero)
+        self.bar = tqdm(
+            total=run.model.steps,
+            initial=module.step,
+            desc="Training",
+            mininterval=1,
+            disable=not trainer.is_global_zero,
+        )
         self.losses: list[torch.Tensor] = []
         self.shown: dict[str, str] = {}
         settings = {

@@ -37,8 +37,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise CmbnetError(f"{path} is damaged, truncated or not a checkpoint: use another copy")
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        version = int(checkpoint["cmbnet"]["format"])
-    except (pickle.UnpicklingError, RuntimeError, LookupError, TypeError):
+        version = int(checkpoint.get("cmbnet")["format"])
+    except (pickle.UnpicklingError, RuntimeError, LookupError, TypeError, AttributeError):
         raise CmbnetError(f"{path} is not a cmbnet checkpoint: use one that `cmbnet train` wrote") from None
     if version > FORMAT_VERSION:
         raise CmbnetError(f"{path} has format {version}, and this cmbnet reads up to {FORMAT_VERSION}: upgrade cmbnet")

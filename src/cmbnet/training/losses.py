@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_HUBER_NOISES = 3.0
+_HUBER_SIGMAS = 3.0
+_MAX_WEIGHT = 100.0  # keeps the few pixels with hopeless errors from ruling a batch
 _COVERAGES = {1: 0.6827, 2: 0.9545}
 
 
@@ -16,7 +17,11 @@ def pixel_loss(kind: str, residual: Tensor, sigma: Tensor | None, *, scale_uk: T
     if kind == "l1":
         loss = scaled.abs()
     else:
-        loss = functional.huber_loss(scaled, torch.zeros_like(scaled), reduction="none", delta=_HUBER_NOISES)
+        # Errors span three decades. Measured against the stated ones, faint and bright sky both get a say, and the
+        # weight tilts that towards the mean square (as in Seitzer et al. 2022).
+        width = torch.ones_like(scaled) if sigma is None else sigma.detach() / scale_uk
+        loss = functional.huber_loss(scaled / width, torch.zeros_like(scaled), reduction="none", delta=_HUBER_SIGMAS)
+        loss = loss * width.clamp(max=_MAX_WEIGHT)
     return loss if sigma is None else loss + _coverage_loss(residual.detach(), sigma)
 
 

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
 
+from cmbnet.nets.allocator import keep_freed_memory
 from cmbnet.nets.network import FIELD_INDICES, Network
 from cmbnet.resources import describe_cpu
 from cmbnet.training.checkpoint import FORMAT_VERSION
@@ -35,6 +36,7 @@ class Separator(lightning.LightningModule):
         return self.global_step // self.run.model.updates_per_step
 
     def configure_model(self) -> None:
+        keep_freed_memory()
         if self.run.trainer.compile:
             self.network.compile()
 

@@ -1,0 +1,34 @@
+"""Run every timing benchmark, one after another. Keep the machine otherwise idle.
+
+python benchmarks/run.py [--score score.py [--reference FOLDER]]
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--score", help="for ilc.py, which is left out without it")
+    parser.add_argument("--reference", help="for ilc.py")
+    args = parser.parse_args()
+    jobs = [["simulate.py"], ["train_step.py"], ["commands.py"], ["reconstruct.py"], ["predict_planck.py"]]
+    if args.score:
+        jobs.append(["ilc.py", "--score", args.score, *(["--reference", args.reference] if args.reference else [])])
+    if torch.cuda.is_available():
+        jobs += [["train_step.py", "--device", "cuda", "--only", "speed"], ["gpu.py"]]
+    failed = []
+    for script, *options in jobs:
+        print(f"\n== {' '.join([script, *options])}", flush=True)
+        if subprocess.run([sys.executable, Path(__file__).with_name(script), *options]).returncode:
+            failed.append(script)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Remembering which skies training has seen."""
+
+import torch
+from torch import Tensor, nn
+
+from cmbnet.nets.filters import signed_log
+
+_CELLS = 64
+_CELL_WIDTH = 0.5  # in e-folds of brightness
+_ENOUGH = 8  # sampled training pixels that make a cell familiar
+
+
+class Coverage(nn.Module):
+    """A histogram of each channel's brightness against the first one's: of how bright the sky is, and its spectrum.
+
+    Maps are (batch, channel, stokes, row, column), in units of their noise.
+    """
+
+    counts: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("counts", torch.zeros(channels * _CELLS**2, dtype=torch.int64))
+
+    def add(self, maps: Tensor) -> None:
+        cells = self._cells(maps[..., ::4, ::4]).flatten()
+        self.counts.index_add_(0, cells, torch.ones_like(cells))
+
+    def outside(self, maps: Tensor) -> Tensor:
+        """(batch, 1, 1, row, column): where any channel is unfamiliar."""
+        return (self.counts < _ENOUGH)[self._cells(maps)].any(dim=(1, 2), keepdim=True)
+
+    @staticmethod
+    def _cells(maps: Tensor) -> Tensor:
+        # Dividing by 8 puts all pure noise in a few cells, so that its rare extremes aren't unfamiliar.
+        cells = (signed_log(maps / 8) / _CELL_WIDTH + _CELLS / 2).long().clamp(0, _CELLS - 1)
+        channel = torch.arange(maps.shape[1], device=maps.device).view(-1, 1, 1, 1)
+        return (channel * _CELLS + cells[:, :1]) * _CELLS + cells
