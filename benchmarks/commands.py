@@ -22,9 +22,8 @@ from broom_peer import broom_nilc
 from cmbnet.cli.launch import compose_run
 from cmbnet.evaluation import evaluate
 from cmbnet.inference import load_model
-from cmbnet.nets.allocator import keep_freed_memory
 from cmbnet.nets.network import Network
-from cmbnet.resources import describe_cpu
+from cmbnet.resources import describe_cpu, keep_freed_memory
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.skies import Simulator
 from cmbnet.training.data import SkyData

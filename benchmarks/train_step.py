@@ -21,10 +21,9 @@ import torch
 from torch.nn import functional
 
 from cmbnet.instrument.files import load_instrument
-from cmbnet.nets.allocator import keep_freed_memory
 from cmbnet.nets.precision import fast_dtype
 from cmbnet.nets.unet import UNet
-from cmbnet.resources import describe_cpu, threads
+from cmbnet.resources import describe_cpu, keep_freed_memory, threads
 from cmbnet.simulation.noise import GaussianNoise
 from cmbnet.simulation.skies import Simulator
 from cmbnet.simulation.survey import Survey

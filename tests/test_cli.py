@@ -19,7 +19,8 @@ from cmbnet.inference import load_model
 from cmbnet.training.checkpoint import read_checkpoint
 from cmbnet.training.crops import View
 
-TINY = ["nside=16", "skies.train=4", "skies.val=3", "skies.test=2", "model.steps=6", "model.batch=2", "trainer.validations=2"]
+TINY = ["nside=16", "skies.train=4", "skies.val=3", "skies.test=2"]
+TINY += ["model.steps=6", "model.batch=2", "trainer.validations=2"]
 CMBNET = [sys.executable, "-m", "cmbnet"]
 
 

@@ -7,8 +7,8 @@ network:
   mixed_precision: true
 loss: huber
 optimizer: muon
-lr: 0.004
-final_lr: 0.00004
+lr: 0.003
+final_lr: 0.00003
 decay: linear
 warmup: 0.03
 clip: 1.0

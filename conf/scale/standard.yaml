@@ -1,7 +1,7 @@
 # Thirty minutes on two cores.
 nside: 512
 skies: {train: 96, val: 2, test: 8}
-skies_at_nside_128: {train: 768, val: 16, test: 64}
+skies_at_nside_128: {train: 384, val: 8, test: 32}
 validations: 5
 budgets:  # of each model, on the full sky and on a patch
   hybrid:

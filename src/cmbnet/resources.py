@@ -1,5 +1,6 @@
 """What this machine has, and refusing jobs that exceed it."""
 
+import ctypes
 import os
 import platform
 import shutil
@@ -8,6 +9,8 @@ from pathlib import Path
 import psutil
 
 from cmbnet.errors import CmbnetError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def threads() -> int:
@@ -38,3 +41,15 @@ def require_disk(n_bytes: float, folder: Path, job: str) -> None:
             f"{job} needs {n_bytes / 1e9:.1f} GB under {folder} and {free / 1e9:.1f} GB is free: "
             "make room or choose another folder"
         )
+
+
+def keep_freed_memory() -> None:
+    """Make this process reuse the memory that it frees, and so stay at its peak size from now on.
+
+    glibc hands each large block back to the kernel, which must map and zero it again for the next step's tensors.
+    That can take as long as the step's arithmetic. Other C libraries have no such setting.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, field_validator
 
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc import METHODS, Method
+from cmbnet.resources import keep_freed_memory
 from cmbnet.settings import Settings
 from cmbnet.sky.settings import Sky
 
@@ -61,6 +62,7 @@ def evaluate_run(
     from cmbnet.report.evaluation import write_evaluation
     from cmbnet.report.summary import summary
 
+    keep_freed_memory()
     models = [load_model(file) for file in files]
     evaluation = evaluate(models, data_dir=data_dir.expanduser(), baselines=baselines, **options)
     page = write_evaluation(evaluation, out)

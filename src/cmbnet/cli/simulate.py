@@ -6,6 +6,7 @@ from typing import Any, Self, get_args
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from cmbnet.cli.config import build_survey, describe
+from cmbnet.resources import keep_freed_memory
 from cmbnet.settings import Settings
 from cmbnet.simulation.survey import Split
 
@@ -29,6 +30,7 @@ def run(config: dict[str, Any], out: Path) -> None:
 
     from cmbnet.simulation.skies import open_skies, require_room, store_bytes
 
+    keep_freed_memory()
     data_dir = Path(options.data_dir).expanduser()
     require_room(survey, data_dir)
     splits = [open_skies(survey, split, data_dir, part=(options.part, options.parts)) for split in get_args(Split)]

@@ -125,5 +125,7 @@ class Hybrid(nn.Module):
         mixed = self.settings.mixed_precision and fast_dtype(features.device) == torch.bfloat16
         with torch.autocast(features.device.type, torch.bfloat16, enabled=mixed):
             features = self.trunk(features)
-        outputs = self.head(features.permute(0, 2, 3, 1).float()).permute(0, 3, 1, 2).contiguous()
+        # A source brighter than any in training can blow the features up all around it. This bounds the outputs.
+        features = functional.rms_norm(features.permute(0, 2, 3, 1).float(), features.shape[1:2], eps=1.0)
+        outputs = self.head(features).permute(0, 3, 1, 2).contiguous()
         return dict(zip(self.outputs, outputs[:, :, None].split(list(self.outputs.values()), dim=1), strict=True))

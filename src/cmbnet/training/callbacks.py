@@ -33,17 +33,15 @@ def _require_finite(loss: float, step: int) -> None:
 
 
 class Checkpoints(lightning.Callback):
-    """After each validation, saves `best.ckpt` if the loss is the lowest so far, and then `last.ckpt`."""
+    """After each validation, saves `best.ckpt` if the MSE is the lowest so far, and then `last.ckpt`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.best = math.inf
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
-        loss = module.scores["val/loss"]
-        _require_finite(loss, module.step)
-        if loss < self.best:
-            self.best = loss
+        if module.scores["val/mse_uk2"] < self.best:
+            self.best = module.scores["val/mse_uk2"]
             trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=True)
         trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
 
@@ -68,7 +66,7 @@ class Progress(lightning.Callback):
         )
         self.losses: list[torch.Tensor] = []
         self.shown: dict[str, str] = {}
-        settings = {
+        self.settings = {
             **run.labels,
             **run.model.model_dump(include={"lr", "steps", "batch"}),
             **run.survey.model_dump(include={"nside", "fields", "seed"}),
@@ -77,7 +75,6 @@ class Progress(lightning.Callback):
             "bands": " ".join(run.survey.observed.names),
             "noise_level": run.survey.noise.level,
         }
-        trainer.logger.log_hyperparams(settings, {"val/mse_uk2": math.nan})
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         self.losses.clear()
@@ -100,7 +97,7 @@ class Progress(lightning.Callback):
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         _require_finite(module.scores["val/loss"], module.step)
-        trainer.logger.log_metrics(module.scores, module.step)
+        trainer.logger.log_hyperparams(self.settings, module.scores, module.step)
         self._show(val_mse_uk2=f"{module.scores['val/mse_uk2']:.4g}")
         if trainer.is_global_zero:
             for name, figure in validation_figures(module.run.survey, *(x.numpy() for x in module.example)).items():

@@ -19,6 +19,7 @@ from cmbnet.errors import CmbnetError
 from cmbnet.files import write_json
 from cmbnet.nets.hybrid import Hybrid
 from cmbnet.nets.network import seeded_network
+from cmbnet.resources import keep_freed_memory
 from cmbnet.rng import generator
 from cmbnet.training.budget import require_room
 from cmbnet.training.callbacks import Checkpoints, Progress, VerifiedCheckpointIO
@@ -37,6 +38,7 @@ def train(run: Run, out: Path | str, *, data_dir: Path | str = "data") -> Path |
     """
     out, data_dir = Path(out).absolute(), Path(data_dir).absolute()
     last = out / "checkpoints" / "last.ckpt"
+    keep_freed_memory()
     with _without_advice():
         trainer = _trainer(run, out)
         _check_folder(out, run)

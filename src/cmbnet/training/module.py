@@ -9,9 +9,8 @@ import torch
 from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
 
-from cmbnet.nets.allocator import keep_freed_memory
 from cmbnet.nets.network import FIELD_INDICES, Network
-from cmbnet.resources import describe_cpu
+from cmbnet.resources import describe_cpu, keep_freed_memory
 from cmbnet.training.checkpoint import FORMAT_VERSION
 from cmbnet.training.losses import pixel_loss
 from cmbnet.training.settings import Run
@@ -36,7 +35,7 @@ class Separator(lightning.LightningModule):
         return self.global_step // self.run.model.updates_per_step
 
     def configure_model(self) -> None:
-        keep_freed_memory()
+        keep_freed_memory()  # each rank is a new process
         if self.run.trainer.compile:
             self.network.compile()
 
@@ -46,7 +45,7 @@ class Separator(lightning.LightningModule):
         matrices = [named.pop(name) for name in list(named) if recipe.optimizer == "muon" and name.endswith(".matrix")]
         optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(named.values(), recipe.lr, fused=True)]
         if matrices:
-            optimizers.append(torch.optim.Muon(matrices, recipe.lr, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"))
+            optimizers.append(torch.optim.Muon(matrices, recipe.lr, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"))
         return optimizers
 
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
