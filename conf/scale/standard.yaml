@@ -8,8 +8,8 @@ budgets:  # of each model, on the full sky and on a patch
     full: {steps: 16000, batch: 16}
     patch: {steps: 6000, batch: 16}
   unet8:
-    full: {steps: 700, batch: 1}
-    patch: {steps: 700, batch: 12}
+    full: {steps: 800, batch: 1}
+    patch: {steps: 800, batch: 12}
   unet5:
-    full: {steps: 550, batch: 1}
-    patch: {steps: 550, batch: 12}
+    full: {steps: 600, batch: 1}
+    patch: {steps: 600, batch: 12}
