@@ -50,7 +50,7 @@ def test_every_choice_composes_and_changes_something(compose, group):
         ("train model.lr=fast", "model.lr='fast'"),
         ("train trainer.devices=5", "shared equally"),
         ("train region=12", "face=12"),
-        ("train instrument=nowhere.yaml", "neither a YAML file"),
+        ("train instrument=nowhere.yaml", "no such file"),
         ("train baselines=[smica]", "baselines"),
         ("train -m nside=16,100", "nside=100"),
         ("simulate part=2 parts=2", "part=2"),

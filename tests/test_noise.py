@@ -67,7 +67,7 @@ def test_one_over_f_spectrum_and_scan_pattern(tmp_path):
 def test_smoothing_shapes_the_noise(tmp_path):
     source = open_noise(survey(instrument="wmap9", bands=("W",), nside=64), tmp_path)
     window = hp.gauss_beam(60 * ARCMIN, 191) / hp.gauss_beam(13.2 * ARCMIN, 191)
-    ratio = mean_spectrum(source, 0, 8) / (750 * ARCMIN * window) ** 2
+    ratio = mean_spectrum(source, 0, 8) / (415 * ARCMIN * window) ** 2
     np.testing.assert_allclose(ratio[20:140].reshape(3, -1).mean(axis=1), 1, atol=0.04)
     assert source.pixel_sigma is None
 
@@ -78,7 +78,7 @@ def test_wmap_noise_is_near_that_of_the_real_maps(sky_data, tmp_path):
     simulated = open_noise(survey(instrument="wmap9", bands=("V", "W"), nside=128), tmp_path).draw("test", 0)[:, 0]
     weight = np.clip(np.abs(hp.pix2vec(128, np.arange(v.size))[2]) - 0.5, 0, 0.2)
     real, ours = (hp.anafast((a - b) * weight, iter=0)[80:200].sum() for a, b in ((v, w), simulated))
-    assert 1 < np.sqrt(ours / real) < 1.7  # the nominal depths are on the pessimistic side
+    assert 0.8 < np.sqrt(ours / real) < 1  # the real difference also holds radio sources
 
 
 @pytest.fixture

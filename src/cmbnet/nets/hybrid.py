@@ -52,9 +52,8 @@ class Hybrid(nn.Module):
     def calibrate(self, images: Tensor, cmb: Tensor, noise_uk: float) -> None:
         """Decorrelate the channels on the bright sky of some training images, and find how large weights can be."""
         self.noise_uk.fill_(noise_uk)
-        pixels = (
-            torch.cat([images[:, :1] - cmb[:, None], self._free(images)], dim=1).transpose(0, 1).flatten(1).double()
-        )
+        maps = torch.cat([images[:, :1] - cmb[:, None], self._free(images)], dim=1)
+        pixels = maps.transpose(0, 1).flatten(1).double()
         # Bright pixels count alike however bright they are, and faint ones hardly at all.
         size = pixels[1:].norm(dim=0)
         pixels /= size + size[size > 0].sort().values[int(0.9 * (size > 0).sum())]
@@ -92,7 +91,7 @@ class Hybrid(nn.Module):
 
         faint = 1 / amplitude
         weights = out["bright"] * self.weight_scale + out["faint"] * faint
-        smooth = sum(w * faint * scale for w, scale in zip(out["smooth"].chunk(len(scales), 1), scales, strict=True))
+        smooth = (out["smooth"].unflatten(1, (len(scales), -1)) * torch.stack(scales, dim=1)).sum(1) * faint
         offset = functional.pixel_shuffle((out["offset"] * level.sqrt())[:, :, 0], 2)[:, None]
         correction = (double(weights) * free).sum(1, keepdim=True) + double(smooth.sum(1, keepdim=True)) + offset
         cmb = images[:, :1] - correction

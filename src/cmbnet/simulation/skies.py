@@ -76,7 +76,7 @@ def _stored_instrument(survey: Survey) -> Instrument:
 
 
 def _arrays(survey: Survey) -> dict[str, ArraySpec]:
-    image = (len(survey.stokes), *survey.layout().shape)
+    image = (len(survey.stokes), *survey.image_shape())
     bands = len(_stored_instrument(survey).bands)
     return {"sky": ArraySpec((bands, *image), (1, *image)), "target": ArraySpec(image, image)}
 

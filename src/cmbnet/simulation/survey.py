@@ -88,6 +88,12 @@ class Survey(Settings):
             return layout.one_face(self.nside, self.region.face)
         return layout.full_sky(self.nside)
 
+    def image_shape(self) -> tuple[int, int]:
+        """The layout's shape. It is known at once where it can be, so that a job too large is refused at once."""
+        if self.region.footprint is not None:
+            return self.layout().shape
+        return (4 * self.nside, 3 * self.nside) if self.region.face is None else (self.nside, self.nside)
+
     def kept(self) -> np.ndarray:
         """A boolean RING map of the pixels that are in the region and not masked."""
         footprint = self.layout().footprint

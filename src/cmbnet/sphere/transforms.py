@@ -64,9 +64,9 @@ def analysis(maps: np.ndarray, lmax: int, *, iterations: int = 0) -> np.ndarray:
             map=maps[i], alm=alm[i], lmax=lmax, spin=_spin(maps), nthreads=threads(), **_rings(nside)
         )
     alm *= 4 * np.pi / maps.shape[-1]
-    for i in range(iterations):
+    for iteration in range(iterations):
         # Above 2.5 Nside the polar rings count some modes twice. A whole step only flips that error's sign.
-        step = 0.5 if i == 0 and lmax > 2.5 * nside else 1.0
+        step = 0.5 if iteration == 0 and lmax > 2.5 * nside else 1.0
         alm += step * analysis(maps - synthesis(alm, nside), lmax)
     return alm
 

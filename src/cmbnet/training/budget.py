@@ -27,7 +27,7 @@ def require_room(run: Run, out: Path, data_dir: Path, *, device: torch.device) -
     require_disk(stores, data_dir, "simulating this run's skies")
     require_disk(7 * weights, out, "saving checkpoints")  # the best, and the last with Adam's state, old and new
 
-    pixels = settings.crop**2 if isinstance(settings, HybridSettings) else math.prod(survey.layout().shape)
+    pixels = settings.crop**2 if isinstance(settings, HybridSettings) else math.prod(survey.image_shape())
     batch = run.model.batch // run.trainer.ranks
     examples = 4 * (len(survey.observed.bands) + 1) * len(survey.stokes) * pixels * batch
     # Autograd keeps about 16 bytes for each feature, and each level has half the features of the one above.

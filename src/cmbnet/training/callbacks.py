@@ -24,7 +24,9 @@ class VerifiedCheckpointIO(TorchCheckpointIO):
         write_checkpoint(Path(path), checkpoint)
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
-        return read_checkpoint(Path(path))
+        if Path(path).name == "last.ckpt":
+            return read_checkpoint(Path(path))
+        return super().load_checkpoint(path, weights_only=True)  # the bare weights that spawned ranks hand back
 
 
 def _require_finite(loss: float, step: int) -> None:

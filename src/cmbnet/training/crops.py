@@ -99,17 +99,18 @@ class Crops:
         slots = range(draw, draw + _LIVE_TILES)
         self._live = {slot: tile for slot, tile in self._live.items() if slot in slots}
         n_tiles, *shape = self.view.kept_tiles.shape
-        crops, masks = [], []
+        crops: list[np.ndarray] = []
+        masks: list[np.ndarray] = []
         for cell in np.searchsorted(self.centres, rng.random(self.batch) * self.centres[-1]):
             tile, *centre = map(int, np.unravel_index(cell, self.view.kept_tiles.shape))
-            corner = np.clip(np.subtract(centre, self.size // 2), 0, np.subtract(shape, self.size))
-            window = (..., *(slice(start, start + self.size) for start in corner))
+            top, left = np.clip(np.subtract(centre, self.size // 2), 0, np.subtract(shape, self.size))
+            window = (..., slice(top, top + self.size), slice(left, left + self.size))
             crop = self._tile(int(rng.choice(slots[(tile - draw) % n_tiles :: n_tiles])))[window]
             kept = self.view.kept_tiles[tile][window]
             if rng.random() < _MASKED_SHARE:
                 kept = kept & _random_mask(self.size, rng)
             # Faces meet in every orientation, so the network has to work in all of them.
-            turns, mirrored = rng.integers(4), rng.random() < 0.5
+            turns, mirrored = int(rng.integers(4)), rng.random() < 0.5
             for images, image in ((crops, crop), (masks, kept)):
                 images.append(np.rot90(image.swapaxes(-1, -2) if mirrored else image, turns, axes=(-2, -1)))
         gains = np.exp(_GAIN_SCATTER * rng.standard_normal((self.batch, 1, 1, 1, 1), np.float32))

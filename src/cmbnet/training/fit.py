@@ -88,6 +88,7 @@ def _trainer(run: Run, out: Path) -> lightning.Trainer:
         reload_dataloaders_every_n_epochs=1,
         use_distributed_sampler=False,
         num_sanity_val_steps=0,
+        log_every_n_steps=1,
         benchmark=on_gpu,
         logger=TensorBoardLogger(out, name="tensorboard", version="", default_hp_metric=False),
         callbacks=[Progress(), Checkpoints(out / "checkpoints")],

@@ -97,6 +97,7 @@ class Run(Settings):
 def _first_difference(first: dict[str, Any], second: dict[str, Any]) -> str | None:
     for key, value in first.items():
         if value != (other := second.get(key)):
-            nested = isinstance(value, dict) and isinstance(other, dict)
-            return f"{key}.{_first_difference(value, other)}" if nested else key
+            if isinstance(value, dict) and isinstance(other, dict):
+                return f"{key}.{_first_difference(value, other)}"
+            return key
     return None
