@@ -13,6 +13,7 @@ from cmbnet.report.page import Page
 from cmbnet.report.text import show
 from cmbnet.sky.cmb import fiducial_spectra
 from cmbnet.sphere.layout import one_face
+from cmbnet.sphere.layout import one_face
 
 NSIDE = 64
 SLOPE = np.array([0.3, 0.8, -0.5]) @ hp.pix2vec(NSIDE, np.arange(12 * NSIDE**2))
@@ -71,3 +72,11 @@ def test_band_choice_finds_where_noise_takes_over():
     crossing = np.flatnonzero(signal > np.radians(150 / 60) ** 2)[-1]
     keys = [[text.get_text() for text in band_choice(instrument, spin=spin).legends[0].texts] for spin in (0, 2)]
     assert keys == [[rf"_low\$: to ℓ = {crossing}", "blind: always below"], [r"_low\$: always below"]]
+
+
+@pytest.mark.parametrize("face", range(12))
+def test_a_close_up_shows_every_pixel_of_its_face(face):
+    kept = one_face(16, face).footprint
+    figure = sky_maps([Panel("pixels", np.arange(kept.size, dtype=float))] * 4, kept=kept)
+    shown = np.ma.masked_invalid(figure.axes[0].images[0].get_array()).compressed()
+    np.testing.assert_array_equal(np.unique(shown), np.flatnonzero(kept))

@@ -154,7 +154,8 @@ def _pixels(directions: np.ndarray, nside: int) -> np.ndarray:
     """The pixel that each cell shows; -1 off the sky."""
     on_sky = np.isfinite(directions[..., 0])
     pixels = np.full(on_sky.shape, -1)
-    pixels[on_sky] = ducc0.healpix.Healpix_Base(nside, "RING").vec2pix(directions[on_sky])
+    # ducc0 aborts on a longitude that is negative by a rounding error, as on the middle column of a view at l = 0.
+    pixels[on_sky] = ducc0.healpix.Healpix_Base(nside, "RING").vec2pix(directions[on_sky].round(12))
     return pixels
 
 
