@@ -1,8 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
 
 from cmbnet.inference import load_model
+from cmbnet.nets.network import Network
 from cmbnet.simulation.skies import Simulator
 from cmbnet.training.data import SkyData
 from cmbnet.training.fit import train
@@ -26,10 +29,9 @@ def test_a_gpu_is_used_and_its_mixed_precision_agrees_with_float32_on_a_cpu(tiny
     best = train(run, tmp_path, data_dir=data_dir)
     on_gpu, on_cpu = load_model(best), load_model(best, device="cpu")
     assert on_gpu.provenance["trained_on"] == torch.cuda.get_device_name()
-    exact = type(on_cpu.network)(run.model.network.replace(mixed_precision=False), bands=4, fields="T").eval()
-    exact.load_state_dict(on_cpu.network.state_dict())
-    object.__setattr__(on_cpu, "network", exact)
+    mixed = Network(run.model.network, bands=4, fields="T").eval().cuda()
+    mixed.load_state_dict(on_gpu.network.state_dict())
 
     maps, cmb = Simulator(run.survey).simulate("test", 0)
-    fast, plain = on_gpu.clean(maps).cmb, on_cpu.clean(maps).cmb
+    fast, plain = dataclasses.replace(on_gpu, network=mixed).clean(maps).cmb, on_cpu.clean(maps).cmb
     assert np.median(np.abs(fast - plain)) < 0.1 * np.median(np.abs(plain - cmb))

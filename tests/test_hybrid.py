@@ -66,7 +66,7 @@ def test_training_beats_the_ilc_that_it_starts_from(tiny, data_dir, tmp_path, mo
 def test_zero_levels_change_nothing(model, levels):
     maps, _ = observe(model.survey)
     change = model.clean(maps + np.float32(levels)[:, None, None]).cmb - model.clean(maps).cmb
-    assert np.median(np.abs(change)) < 0.05
+    assert np.abs(change).max() < 0.05
 
 
 def test_the_cmb_passes_with_unit_response(model):

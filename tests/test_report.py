@@ -13,7 +13,6 @@ from cmbnet.report.page import Page
 from cmbnet.report.text import show
 from cmbnet.sky.cmb import fiducial_spectra
 from cmbnet.sphere.layout import one_face
-from cmbnet.sphere.layout import one_face
 
 NSIDE = 64
 SLOPE = np.array([0.3, 0.8, -0.5]) @ hp.pix2vec(NSIDE, np.arange(12 * NSIDE**2))

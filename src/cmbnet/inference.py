@@ -130,7 +130,9 @@ def load_model(path: Path | str, *, device: str | None = None) -> Model:
     checkpoint = read_checkpoint(path)
     record = checkpoint["cmbnet"]
     run = Run.parse(record["run"], where=str(path))
-    network = Network(run.model.network, bands=len(run.survey.observed.bands), fields=run.survey.fields)
+    # In bfloat16, a last-bit change to the maps, as from another unit or zero level, would move pixels by up to 1 µK.
+    settings = run.model.network.replace(mixed_precision=False)
+    network = Network(settings, bands=len(run.survey.observed.bands), fields=run.survey.fields)
     try:
         network.load_state_dict({key.removeprefix("network."): x for key, x in checkpoint["state_dict"].items()})
     except RuntimeError:
