@@ -23,6 +23,6 @@ benchmarks: install
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[benchmark]'
 	.venv/bin/python benchmarks/run.py
 
-SCALE ?= quick
+SCALE ?= sketch
 study: install
 	.venv/bin/python benchmarks/study.py --scale $(SCALE) --out outputs/study-$(SCALE)

@@ -2,103 +2,66 @@
 
     python benchmarks/commands.py [--nside 64 512] [--fields T QU] [--no-peer]
 
-Networks train for a few steps only: what they have learnt doesn't change what they cost. The hybrid's cleaning is set
-beside BROOM's needlet ILC, and the loader beside the training step that it feeds.
+Networks train for a few steps only: what they have learnt doesn't change what they cost. For T, the plain baseline of
+predict and evaluate is healpy around BROOM's needlet ILC. simulate.py and train_step.py have the baselines of
+simulation and training; compare has none.
 """
 
 import argparse
+import importlib
 import os
-import subprocess
-import sys
 import tempfile
-import time
-from pathlib import Path
 
-import healpy as hp
-import numpy as np
-import torch
-from broom_peer import broom_nilc
+from measure import alone, command
 
-from cmbnet.cli.launch import compose_run
-from cmbnet.evaluation import evaluate
-from cmbnet.inference import load_model
-from cmbnet.nets.network import Network
-from cmbnet.resources import describe_cpu, keep_freed_memory
-from cmbnet.simulation.noise import open_noise
-from cmbnet.simulation.skies import Simulator
-from cmbnet.training.data import SkyData
-from cmbnet.training.losses import pixel_loss
-
-# A child's peak memory starts from its parent's, so a small process stands between this one and the command.
-MEASURE = """import resource, subprocess, sys, time
-start = time.perf_counter()
-code = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).returncode
-print(code, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)"""
+from cmbnet.resources import describe_cpu
 
 
-def command(label, *arguments, expect=0):
-    output = subprocess.check_output([sys.executable, "-c", MEASURE, sys.executable, "-m", "cmbnet", *arguments])
-    code, seconds, peak_gb = map(float, output.split())
-    if code != expect:
-        sys.exit(f"cmbnet {' '.join(arguments)} ended with status {code:.0f}")
-    print(f"  {label:<44} {seconds:7.2f} s {peak_gb:5.2f} GB", flush=True)
-    return seconds, peak_gb
+def _job(name, *arguments):
+    return getattr(importlib.import_module("api_jobs"), name)(*arguments)
 
 
-def timed(label, function, *arguments, **options):
-    start = time.perf_counter()
-    function(*arguments, **options)
-    seconds = time.perf_counter() - start
-    print(f"  {label:<44} {seconds:7.2f} s", flush=True)
-    return seconds
+def api(name, *arguments):
+    return alone(_job, name, *arguments)
 
 
-def loader_share(overrides, steps):
-    """Reading a batch and drawing its noise, over that plus the forward and backward passes of one optimiser step."""
-    run = compose_run([*overrides, "trainer=cpu"])
-    data = SkyData(run, Path("data"))
-    network = Network(run.model.network, bands=len(run.survey.observed.bands), fields=run.survey.fields)
-    times = []
-    for draw in range(2 * steps):
-        start = time.perf_counter()
-        batch = {name: torch.as_tensor(x) for name, x in data.training[draw].items()}
-        batch = data.transfer_batch_to_device(batch, torch.device("cpu"), 0)
-        loaded = time.perf_counter()
-        estimate = network(batch["images"], batch["kept"])
-        pixel_loss(run.model.loss, estimate.cmb - batch["cmb"], estimate.sigma, scale_uk=1.0).mean().backward()
-        times.append((loaded - start, time.perf_counter() - loaded))
-    load, step = np.mean(times[steps:], axis=0)
-    print(f"  {'load, ' + run.model.name:<44} {load:7.3f} s = {load / step:.0%} of a {step:.3f} s pass", flush=True)
+def row(label, by_command=None, by_api=None):
+    cells = ("{:9.2f} s {:5.2f} GB".format(*each) if each else " " * 20 for each in (by_command, by_api))
+    print(f"  {label:<40}{''.join(cells)}", flush=True)
+    return by_command, by_api
 
 
 def one_size(nside, fields, *, peer):
-    print(f"Nside {nside}, {fields}, four Planck bands, sky=random, {describe_cpu()}")
-    run = f"run-{nside}-{fields}"
-    survey = [f"nside={nside}", f"fields={fields}", "skies.train=2", "skies.val=1", "skies.test=2"]
-    command("cmbnet simulate, 5 skies", "simulate", *survey)
-    short = ["model.steps=20", "trainer.validations=1", "baselines=[]"]
-    command("cmbnet train, 20 steps and its evaluation", "train", *survey, *short, f"out={run}")
-    command("cmbnet evaluate, 2 skies and 3 ILCs", "evaluate", f"ckpt={run}", f"out={run}-scores")
-    command("cmbnet compare, 2 runs", "compare", f"runs=[{run},{run}-scores]")
+    print(f"\nNside {nside}, {fields}, four Planck bands, sky=random, {describe_cpu()}\n{'command':>53}{'API':>20}")
+    run, scores = f"run-{nside}-{fields}", f"scores-{nside}-{fields}"
+    survey = [f"nside={nside}", f"fields={fields}", "skies.train=1", "skies.val=1", "skies.test=2"]
+    short = [*survey, "model.steps=20", "trainer.validations=1"]
+    alone_and_unpaired = ["baselines=[]", "paired_skies=0"]
+    row("simulate, 4 skies", command("simulate", *survey), api("simulate", survey))
+    trained = command("train", *short, *alone_and_unpaired, f"out={run}")
+    row("train, 20 steps (command: and evaluate)", trained, api("train", short, f"api-{run}"))
+    scored = command("evaluate", f"ckpt={run}", *alone_and_unpaired, f"out={scores}")
+    _, (evaluate, _) = row("evaluate, 2 skies (command: and report)", scored, api("evaluate", run))
+    row("compare, 2 runs", command("compare", f"runs=[{run},{scores}]"), api("compare", [run, scores]))
 
-    model = load_model(run, device="cpu")
-    instrument = model.survey.observed
-    maps = Simulator(model.survey).simulate("test", 0)[0] + open_noise(model.survey, Path("data")).draw("test", 0)
-    for band, values in zip(instrument.names, maps, strict=True):
-        columns = values if fields == "T" else [values[0], *values]
-        hp.write_map(f"{band}.fits", columns, coord="G", column_units="uK_CMB", dtype=np.float32, overwrite=True)
-    files = f"maps=[{','.join(f'{band}.fits' for band in instrument.names)}]"
-    command("cmbnet predict, hybrid", "predict", f"ckpt={run}", files)
-    command("cmbnet predict, nilc", "predict", "method=nilc", "instrument=planck", f"fields={fields}", files)
-
-    timed("evaluate(), 2 skies and 3 ILCs", evaluate, model, data_dir=Path("data"))
-    ours = timed("Model.clean()", model.clean, maps)
+    files, _ = api("write_bands", survey)
+    maps = f"maps=[{','.join(files)}]"
+    (predict, _), (clean, _) = row("predict, hybrid", command("predict", f"ckpt={run}", maps), api("clean", run))
+    nilc = command("predict", "method=nilc", "instrument=planck", f"fields={fields}", maps)
+    _, (nilc, _) = row("predict, nilc", nilc, api("clean_with_nilc", survey))
     if peer and fields == "T":
-        ghz, fwhm = zip(*((band.ghz, band.fwhm_arcmin) for band in instrument.bands), strict=True)
-        theirs = timed("BROOM's needlet ILC", broom_nilc, maps[:, 0], ghz, fwhm, instrument.target_fwhm_arcmin)
-        print(f"  the hybrid is {theirs / ours:.1f}x as fast as BROOM")
+        (read, broom, write, score), peak = api("plain_pipeline", survey, files)
+        row("BROOM's needlet ILC", None, (broom, peak))
+        print(f"  arrays to array, against BROOM: hybrid {broom / clean:.1f}x, nilc {broom / nilc:.1f}x")
+        print(f"  cmbnet predict, against healpy and BROOM with no report: {(read + broom + write) / predict:.1f}x")
+        print(f"  evaluate(), against BROOM and healpy's spectra: {2 * (read + broom + score) / evaluate:.1f}x")
+
+    plain, _ = api("plain_load", survey, files)
     for name, steps in (("hybrid", 100), ("unet5", 2), ("unet8", 2)):
-        loader_share([*survey, "scale=standard", f"model={name}"], steps)
+        (load, one_pass, repeats), peak = api("load", [*survey, "scale=standard", f"model={name}"], steps)
+        against = "" if name == "hybrid" else f"; {plain / load:.1f}x healpy and NumPy"
+        print(f"  load, {name}: {load:.4f} s, {load / (repeats * one_pass):.1%} of a step of ", end="")
+        print(f"{repeats} × {one_pass:.3f} s, {peak:.2f} GB{against}", flush=True)
 
 
 def main():
@@ -107,18 +70,14 @@ def main():
     parser.add_argument("--fields", choices=("T", "QU"), nargs="+", default=["T", "QU"])
     parser.add_argument("--no-peer", action="store_true", help="leave BROOM out")
     args = parser.parse_args()
-    keep_freed_memory()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        print("Start-up")
-        command("cmbnet --help", "--help")
-        command("a config error", "train", "nside=100", expect=1)
-        print("Ten times the skies, Nside 64")
-        few, many = (
-            command(f"cmbnet simulate, {n} skies", "simulate", "nside=64", f"skies.train={n - 20}", f"data_dir=d{n}")
-            for n in (60, 600)
-        )
-        print(f"  {many[0] / few[0]:.1f}x the time and {many[1] / few[1]:.2f}x the memory")
+        row("cmbnet --help", command("--help"))
+        row("a config error", command("train", "nside=100", expect=1))
+        few, many = (command("simulate", "nside=64", f"skies.train={n - 20}", f"data_dir=d{n}") for n in (60, 600))
+        row("simulate, 60 skies at Nside 64", few)
+        row("simulate, 600 skies at Nside 64", many)
+        print(f"  ten times the skies: {many[0] / few[0]:.1f}x the time and {many[1] / few[1]:.2f}x the memory")
         for nside in args.nside:
             for fields in args.fields:
                 one_size(nside, fields, peer=not args.no_peer)

@@ -30,7 +30,7 @@ def main():
         train(run, out, data_dir="data")
         rates = EventAccumulator(str(Path(out, "tensorboard"))).Reload().Scalars("train/examples_per_s")
     seconds = np.mean([run.model.batch / rate.value for rate in rates[len(rates) // 3 :]])
-    steps = compose_run(["experiment=paper", *sys.argv[1:]]).model.steps
+    steps = compose_run(["experiment=paper"]).model.steps
     print(
         f"{run.model.name}, batch {run.model.batch}, Nside {run.survey.nside}, {torch.cuda.get_device_name()}: "
         f"{seconds:.3f} s a batch, so {seconds * steps / 60:.0f} minutes for {steps} batches; "

@@ -5,15 +5,12 @@ own. At Nside 2048 the files take 8 GB in the temporary folder, and making one t
 """
 
 import argparse
-import resource
 import runpy
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+from measure import alone, seconds
 
 from cmbnet.instrument.files import load_instrument
 from cmbnet.resources import describe_cpu
@@ -54,18 +51,6 @@ def predict(paths, options):
     main(["predict", f"maps=[{','.join(map(str, paths))}]", f"out={paths[0].parent / 'out'}", *options])
 
 
-def measured(job, *arguments):
-    start = time.perf_counter()
-    job(*arguments)
-    # ru_maxrss is in KiB on Linux.
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-
-
-def alone(job, *arguments):
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
-        return pool.submit(measured, job, *arguments).result()
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--file-nside", type=int, default=2048)
@@ -77,6 +62,7 @@ def main():
         f"read to Nside {args.nside}, healpy": (read_with_healpy, args.nside),
         f"read to Nside {args.nside}, cmbnet": (read_with_cmbnet, args.nside),
         f"predict method=nilc nside={args.nside}": (predict, [*nilc, f"nside={args.nside}"]),
+        f"predict method=nilc nside={args.nside} fields=QU": (predict, [*nilc, f"nside={args.nside}", "fields=QU"]),
         "predict method=nilc": (predict, nilc),
     }
     if args.ckpt:
@@ -84,11 +70,11 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"HFI_SkyMap_{name}.fits") for name in PLANCK.names]
         alone(write_files, paths, args.file_nside)
-        results = {name: alone(job, paths, option) for name, (job, option) in jobs.items()}
+        results = {name: alone(seconds, job, paths, option) for name, (job, option) in jobs.items()}
     print(f"\nFour ten-column files at Nside {args.file_nside} (CMB, a dust slab and white noise), {describe_cpu()}")
-    for name, (seconds, peak_gb) in results.items():
-        print(f"{name:<34} {seconds:7.1f} s {peak_gb:6.2f} GB")
-    plain, ours = (seconds for seconds, _ in list(results.values())[:2])
+    for name, (taken, peak_gb) in results.items():
+        print(f"{name:<42} {taken:7.1f} s {peak_gb:6.2f} GB")
+    plain, ours = (taken for taken, _ in list(results.values())[:2])
     print(f"reading is {plain / ours:.1f}x as fast as plain healpy")
 
 

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from measure import seconds
 
 from cmbnet.cutsky import Estimator, Method
 from cmbnet.report.text import columns
@@ -21,12 +22,6 @@ from cmbnet.sky.cmb import fiducial_spectra
 from cmbnet.sphere.fits import write_map
 from cmbnet.sphere.masks import galactic_mask
 from cmbnet.sphere.transforms import filter_alm, synthesis, white_alm
-
-
-def seconds(function, *arguments, **options):
-    start = time.perf_counter()
-    function(*arguments, **options)
-    return time.perf_counter() - start
 
 
 def through_api(method, skies, mask, theory_cl, count):

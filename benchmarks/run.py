@@ -16,7 +16,10 @@ def main():
     parser.add_argument("--score", help="for ilc.py, which is left out without it")
     parser.add_argument("--reference", help="for ilc.py")
     args = parser.parse_args()
-    jobs = [["simulate.py"], ["train_step.py"], ["commands.py"], ["reconstruct.py"], ["predict_planck.py"]]
+    jobs = [["simulate.py"], ["simulate.py", "--fields", "QU", "--skies", "4", "--plain-skies", "2"]]
+    jobs += [["train_step.py", "--only", "speed"], ["commands.py"]]
+    jobs += [["reconstruct.py", "--nside", str(nside), "--maps", "100"] for nside in (64, 512, 2048)]
+    jobs.append(["predict_planck.py"])
     if args.score:
         jobs.append(["ilc.py", "--score", args.score, *(["--reference", args.reference] if args.reference else [])])
     if torch.cuda.is_available():

@@ -6,15 +6,13 @@ temperature alone unless Q and U are asked for.
 """
 
 import argparse
-import resource
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+from measure import alone
 
 from cmbnet.instrument.files import load_instrument
 from cmbnet.resources import describe_cpu
@@ -61,12 +59,8 @@ def arrays(survey):
     return lambda index: simulator.simulate("train", index)
 
 
-def peak_gb():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-
-
 def time_skies(contender, survey):
-    """Seconds of set-up and per sky, and the peak memory."""
+    """Seconds of set-up and per sky."""
     start = time.perf_counter()
     simulate = contender(survey)
     seconds = []
@@ -75,7 +69,7 @@ def time_skies(contender, survey):
         seconds.append(time.perf_counter() - start)
         start = time.perf_counter()
     per_sky = statistics.mean(seconds[1:])
-    return max(seconds[0] - per_sky, 0), per_sky, peak_gb()
+    return max(seconds[0] - per_sky, 0), per_sky
 
 
 def time_store(survey):
@@ -87,7 +81,7 @@ def time_store(survey):
         skies = open_skies(survey, "train", Path(folder))
         finished = sorted(chunk.stat().st_mtime for chunk in (skies.path / "target").glob("c.*"))
     per_sky = (finished[-1] - finished[0]) / (len(finished) - 1)
-    return max(finished[0] - start - per_sky, 0), per_sky, peak_gb()
+    return max(finished[0] - start - per_sky, 0), per_sky
 
 
 def main():
@@ -121,8 +115,7 @@ def main():
     print(f"{'':30}{'set-up, s':>10}{'s per sky':>11}{'with set-up':>13}{'ratio':>8}{'peak GB':>9}")
     baseline = None
     for label, job in jobs.items():
-        with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
-            setup, per_sky, memory = process.submit(*job).result()
+        (setup, per_sky), memory = alone(*job)
         spread = per_sky + setup / SPREAD_OVER
         baseline = baseline or spread
         print(f"{label:30}{setup:10.2f}{per_sky:11.3f}{spread:13.3f}{baseline / spread:7.1f}x{memory:9.2f}", flush=True)

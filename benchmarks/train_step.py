@@ -12,12 +12,12 @@ import argparse
 import runpy
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from measure import alone
 from torch.nn import functional
 
 from cmbnet.instrument.files import load_instrument
@@ -82,9 +82,9 @@ def compare_speed(model, args):
         contenders["cmbnet, compiled"] = {"fast": True, "allocator": True, "compiled": True}
     seconds = {}
     for name, options in contenders.items():
-        with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
-            seconds[name] = process.submit(seconds_per_step, model, shape, args, **options).result()
-        print(f"  {name:35}{seconds[name]:8.3f} s {seconds['plain float32'] / seconds[name]:6.2f}x", flush=True)
+        seconds[name], peak_gb = alone(partial(seconds_per_step, model, shape, args, **options))
+        ratio = seconds["plain float32"] / seconds[name]
+        print(f"  {name:35}{seconds[name]:8.3f} s {ratio:6.2f}x {peak_gb:5.1f} GB", flush=True)
 
 
 def examples(model, nside, split, count):

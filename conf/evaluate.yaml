@@ -9,7 +9,7 @@ defaults:
 ckpt: null # a checkpoint or a run's folder; [Q_RUN,U_RUN] scores the two together
 baselines: [ilc, hilc, nilc] # [] for none
 skies: null # how many test skies (null: as in the checkpoint)
-paired_skies: 3 # how many of them are cleaned five more times, for the transfer function and the split spectra
+paired_skies: 3 # how many of them are cleaned five more times, for the transfer function and splits; 0: none
 mask: null # sky to hide from every method and every score: galactic, or a FITS file
 analysis_mask: galactic # for the masked spectra and the cut-sky estimators only: galactic, or a FITS file
 data_dir: data # where test skies are kept; missing ones are simulated

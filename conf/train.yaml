@@ -13,6 +13,7 @@ defaults:
   - experiment: four_band
 
 baselines: [ilc, hilc, nilc]  # the ILCs that the network is compared with
+paired_skies: 3  # test skies that are cleaned five more times, for the transfer function and splits; 0: none
 labels:  # recorded for reports
   experiment: ${hydra:runtime.choices.experiment}
   scale: ${hydra:runtime.choices.scale}

@@ -114,9 +114,10 @@ def test_a_split_simulation_gives_the_same_store(tmp_path, launcher):
     assert contents(tmp_path / "data") == contents(tmp_path / "whole") != {}
 
 
-def test_a_parallel_sweep_shares_one_store_and_compares(tmp_path):
-    sweep = ["experiment=one_band,noise_50", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "out=sweep"]
-    cmbnet(tmp_path, "train", "-m", *TINY, "baselines=[]", *sweep)
+@pytest.mark.parametrize("launcher", [["joblib", "hydra.launcher.n_jobs=2"], ["submitit_local"]], ids=lambda x: x[0])
+def test_a_parallel_sweep_shares_one_store_and_compares(tmp_path, launcher):
+    sweep = ["experiment=one_band,noise_50", f"hydra/launcher={launcher[0]}", *launcher[1:], "out=sweep"]
+    cmbnet(tmp_path, "train", "-m", *TINY, "baselines=[]", "paired_skies=0", *sweep)
     assert len(list((tmp_path / "data").iterdir())) == 1
     assert {path.parent.name for path in tmp_path.glob("sweep/*/report.html")} == {
         "experiment=one_band",
@@ -133,7 +134,7 @@ def test_two_ranks_inside_a_sweep_validate_each_sky_once(tmp_path):
     assert len(list(run.glob("tensorboard/events*"))) == 1
 
     model = load_model(run / "checkpoints/last.ckpt", device="cpu")
-    skies, errors = View(model.survey, "val", tmp_path / "data"), []
+    skies, errors = View(model.survey, "val", tmp_path / "data", model.network.settings.ilc), []
     for index in range(3):
         sky = {name: torch.as_tensor(x) for name, x in skies[index].items()}
         errors.append((model.network(sky["images"], sky["kept"]).cmb - sky["cmb"]).square().mean().item())

@@ -130,6 +130,13 @@ def test_paired_runs_see_a_lost_signal_through_the_galaxy(galactic):
     assert check["value"] == pytest.approx(10, abs=0.1) and not check["holds"]
 
 
+def test_without_paired_skies_the_report_leaves_their_checks_out(tmp_path):
+    evaluation = without_galaxy(Average(survey_of()), tmp_path, paired_skies=0)
+    checks = evaluation.metrics["checks"].keys()
+    assert "scatter" in checks and not checks & {"transfer", "boosted_transfer", "split_bias"}
+    assert "cleaned apart" not in write_evaluation(evaluation, tmp_path).read_text(encoding="utf-8")
+
+
 def test_a_brighter_cmb_exposes_saturation(tmp_path):
     metrics = without_galaxy(Average(survey_of(), lambda maps: np.clip(maps, -180, 180)), tmp_path).metrics
     paired, boosted = arrays(metrics["methods"]["average"]["spectra"]["kept"]["TT"], "transfer", "boosted_transfer")

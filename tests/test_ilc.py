@@ -148,9 +148,9 @@ def test_real_wmap9_agrees_with_smica_better_than_brooms_needlet_ilc(sky_data):
     assert rms(hp.remove_dipole(np.where(common, error, hp.UNSEEN)), common) < 9.4
 
 
-@given(st.integers(2, 6143))
-def test_needlet_windows_sum_to_one(lmax):
-    total = sum(np.pad(window, (0, lmax + 1 - window.size)) for window in windows(lmax))
+@given(st.integers(2, 6143), st.floats(20, 1000), st.booleans())
+def test_needlet_windows_sum_to_one(lmax, first, merge_top):
+    total = sum(np.pad(window, (0, lmax + 1 - window.size)) for window in windows(lmax, first, merge_top=merge_top))
     np.testing.assert_allclose(total, np.ones(lmax + 1))
 
 

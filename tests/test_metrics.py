@@ -71,6 +71,12 @@ def test_seams_are_not_confused_with_the_galactic_plane():
     assert seams.rms_ratio(seams.mean_squares(smooth * (1 + 0.1 * ON_EDGE))) == pytest.approx(1.1, abs=0.02)
 
 
+def test_one_bright_source_on_an_edge_is_no_seam():
+    residual, seams = noise(3, 8), Seams(REGIONS["all"])
+    residual[:, np.flatnonzero(ON_EDGE & (np.abs(XYZ[2] + 0.5) < 0.02))[0]] = 1e3
+    assert seams.rms_ratio(seams.mean_squares(residual)) == pytest.approx(1, abs=0.03)
+
+
 def test_the_rim_of_a_patch_is_no_seam():
     seams = Seams(REGIONS["face"])
     assert np.isnan(seams.rms_ratio(seams.mean_squares(noise(4))))

@@ -1,4 +1,5 @@
 import errno
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -12,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from cmbnet.errors import CmbnetError
 from cmbnet.inference import load_model
 from cmbnet.nets.network import Network
+from cmbnet.nets.settings import HybridSettings
 from cmbnet.training import budget, checkpoint
 from cmbnet.training.callbacks import Progress
 from cmbnet.training.crops import Crops
@@ -69,7 +71,7 @@ def test_an_epoch_visits_each_sky_once(tiny, data_dir):
 
 
 def test_crops_depend_on_the_draw_alone(tiny, data_dir):
-    first, second = (Crops(tiny().survey, data_dir, crop=8, batch=4) for _ in range(2))
+    first, second = (Crops(tiny().survey, data_dir, HybridSettings(crop=8), batch=4) for _ in range(2))
     for draw in range(7):
         first[draw]
     np.testing.assert_array_equal(first[7]["images"], second[7]["images"])
@@ -194,6 +196,23 @@ def test_format_1_checkpoints_still_give_their_maps(name, tmp_path):
         np.testing.assert_allclose(
             load_model(tmp_path, device="cpu").clean(recorded["maps"]).cmb, recorded[name], atol=0.5
         )
+
+
+def test_a_format_2_checkpoint_still_gives_its_map():
+    model = load_model(FIXTURES / "checkpoint-format-2-hybrid.ckpt", device="cpu")
+    with np.load(FIXTURES / "checkpoint-format-2.npz") as recorded:
+        np.testing.assert_allclose(model.clean(recorded["maps"]).cmb, recorded["hybrid"], atol=0.5)
+
+
+def test_a_format_1_run_carries_on_only_with_the_ilc_that_it_began_with(tiny, data_dir, tmp_path):
+    began = "model.network.ilc={first_peak:100,large_scale_freedom:1.5,lean:false}"
+    train(tiny(began), tmp_path, data_dir=data_dir)
+    record = json.loads((tmp_path / "run.json").read_bytes())
+    del record["model"]["network"]["ilc"]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    with pytest.raises(CmbnetError, match=r"different model\.network\.ilc"):
+        train(tiny(), tmp_path, data_dir=data_dir)
+    assert train(tiny(began), tmp_path, data_dir=data_dir).exists()
 
 
 def test_ranks_get_different_draws(tiny, data_dir):

@@ -10,9 +10,12 @@ import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.nets.frontend import Frontend
+from cmbnet.nets.settings import HybridSettings
+from cmbnet.resources import keep_freed_memory
 from cmbnet.simulation.survey import Survey
 from cmbnet.sphere.layout import faces, padded_face
-from cmbnet.sphere.levels import remove_zero_levels
+from cmbnet.sphere.levels import remove_mean, remove_zero_levels
+from cmbnet.sphere.masks import usable_pixels
 from cmbnet.training.settings import Run
 
 if TYPE_CHECKING:
@@ -46,7 +49,7 @@ class Model:
         """Clean (band, stokes, pixel) maps, or (band, pixel) ones of T, that have the bands' own beams.
 
         Pixels where `mask` is false, and those that are NaN or UNSEEN in any band, are left out. The bands' zero
-        levels don't matter, and the cleaned T map has zero mean.
+        levels don't matter, and the cleaned T map has zero mean. Like training, this calls `keep_freed_memory`.
         """
         survey = self.survey
         maps = np.asarray(maps, np.float32)
@@ -54,7 +57,8 @@ class Model:
         shape = (len(survey.observed.bands), len(survey.stokes), 12 * survey.nside**2)
         if maps.shape != shape:
             raise CmbnetError(f"this model takes (band, stokes, pixel) maps of shape {shape}, not {maps.shape}")
-        kept = self._kept & (np.abs(maps) < 1e29).all(axis=(0, 1))
+        keep_freed_memory()
+        kept = self._kept & usable_pixels(maps)
         if mask is not None:
             if np.shape(mask) != kept.shape:
                 raise CmbnetError(f"the mask has shape {np.shape(mask)}, and the maps have {kept.size} pixels")
@@ -64,7 +68,7 @@ class Model:
 
         cleaned = self._by_face(maps, kept) if self.network.settings.kind == "hybrid" else self._whole(maps, kept)
         if survey.fields == "T":
-            cleaned.cmb[:, kept] -= cleaned.cmb[:, kept].mean(dtype=np.float64)
+            remove_mean(cleaned.cmb, kept)
         return cleaned
 
     @cached_property
@@ -73,7 +77,8 @@ class Model:
 
     @cached_property
     def _frontend(self) -> Frontend:
-        return Frontend(self.survey.observed, self.survey.nside, spin=self.survey.spin)
+        assert isinstance(self.network.settings, HybridSettings)
+        return Frontend(self.survey.observed, self.survey.nside, self.network.settings.ilc, spin=self.survey.spin)
 
     def _whole(self, maps: np.ndarray, kept: np.ndarray) -> Cleaned:
         from cmbnet.sphere.inpaint import inpaint
@@ -98,7 +103,9 @@ class Model:
                 for sky, image in zip((cmb, sigma, outside), images, strict=True):
                     if image is not None:
                         sky[:, own] = image[:, halo:-halo, halo:-halo]
-        return Cleaned(cmb * kept, kept, sigma * kept, outside[0] & kept)
+        for sky in (cmb, sigma, outside):
+            sky *= kept
+        return Cleaned(cmb, kept, sigma, outside[0])
 
     def _estimate(self, images: np.ndarray, kept: np.ndarray) -> list[Any]:
         import torch
@@ -129,7 +136,7 @@ def load_model(path: Path | str, *, device: str | None = None) -> Model:
 
     checkpoint = read_checkpoint(path)
     record = checkpoint["cmbnet"]
-    run = Run.parse(record["run"], where=str(path))
+    run = Run.recorded(record["run"], where=str(path))
     # In bfloat16, a last-bit change to the maps, as from another unit or zero level, would move pixels by up to 1 µK.
     settings = run.model.network.replace(mixed_precision=False)
     network = Network(settings, bands=len(run.survey.observed.bands), fields=run.survey.fields)

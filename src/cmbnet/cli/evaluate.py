@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, field_validator
 
@@ -13,6 +13,8 @@ from cmbnet.resources import keep_freed_memory
 from cmbnet.settings import Settings
 from cmbnet.sky.settings import Sky
 
+PairedSkies = Annotated[int, Field(ge=2)] | Literal[0]
+
 
 class Options(Settings):
     """The keys of conf/evaluate.yaml."""
@@ -21,7 +23,7 @@ class Options(Settings):
     data_dir: Path
     sky: Sky | None = None
     skies: Annotated[int, Field(ge=2)] | None
-    paired_skies: Annotated[int, Field(ge=2)]
+    paired_skies: PairedSkies
     baselines: tuple[Method, ...]
     mask: str | None
     analysis_mask: str

@@ -13,12 +13,12 @@ from cmbnet.inference import Model, load_model
 from cmbnet.instrument.files import load_instrument
 from cmbnet.observations import open_observations
 from cmbnet.prediction import Comparison, Prediction, Spectra, compare, predict, spectra
-from cmbnet.prediction.cleaning import require_ilc_memory, usable_pixels
+from cmbnet.prediction.cleaning import require_ilc_memory
 from cmbnet.prediction.power import narrowed
 from cmbnet.resources import describe_cpu, require_disk
 from cmbnet.sphere.fits import MapFile, SkyMap, open_map, stated_unit
 from cmbnet.sphere.fits_table import open_table
-from cmbnet.sphere.masks import read_mask
+from cmbnet.sphere.masks import read_mask, usable_pixels
 from cmbnet.sphere.resample import resample_mask
 
 logger = logging.getLogger(__name__)

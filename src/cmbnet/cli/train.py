@@ -2,15 +2,18 @@
 
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from cmbnet.cli.config import build_run, describe
+from cmbnet.cli.evaluate import PairedSkies, evaluate_run
+from cmbnet.ilc import Method
 from cmbnet.settings import Settings
 
 
 class _Options(Settings):
     data_dir: str
-    baselines: tuple[Literal["ilc", "hilc", "nilc"], ...]
+    baselines: tuple[Method, ...]
+    paired_skies: PairedSkies
 
 
 def run(config: dict[str, Any], out: Path) -> None:
@@ -21,10 +24,9 @@ def run(config: dict[str, Any], out: Path) -> None:
     print(f"experiment={labels['experiment']}, scale={labels['scale']}, {describe(settings.survey)}")
     print(f"model={model.name}, {model.steps} steps of batch {model.batch}, out={out}", flush=True)
 
-    from cmbnet.cli.evaluate import evaluate_run
     from cmbnet.training.fit import train
 
     data_dir = Path(options.data_dir).expanduser()
     if best := train(settings, out, data_dir=data_dir):
-        evaluate_run(best, out, data_dir=data_dir, baselines=options.baselines)
+        evaluate_run(best, out, data_dir=data_dir, baselines=options.baselines, paired_skies=options.paired_skies)
         print(f"Checkpoint: {best}\nCurves: tensorboard --logdir {out}\nTook {time.perf_counter() - started:.0f} s")

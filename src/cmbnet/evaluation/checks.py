@@ -7,8 +7,11 @@ import numpy as np
 
 from cmbnet.evaluation.spectra import PAPER_LMAX
 from cmbnet.metrics.moments import ratio
+from cmbnet.metrics.spectra import broad_bins
 
 TEMPERATURE_LMAX = 1000
+TRANSFER_BIN = 10
+"""With three paired skies, one low multipole's transfer function is uncertain by the 1% that it is held to."""
 
 
 class Check(NamedTuple):
@@ -49,15 +52,21 @@ def _spectra(views: dict[str, dict[str, Any]], nside: int) -> Iterator[Check]:
     lmax = _reach(TEMPERATURE_LMAX, nside)
     name, kept = next(iter(views["kept"].items()))
     span = f"{name}, ℓ ≤ {min(lmax, round(kept['ell'][-1]))}"
+    ell = kept["ell"][kept["ell"] <= lmax]
     for key, measure in {"transfer": "", "boosted_transfer": " at twice the CMB power"}.items():
-        value = 100 * _worst(kept[key][kept["ell"] <= lmax] - 1)
-        yield Check(key, f"Transfer function{measure}: largest departure from 1, % ({span})", value, "≤ 1", value <= 1)
+        if key in kept and ell.size:
+            modes = broad_bins(ell, width=TRANSFER_BIN) * (2 * ell + 1)
+            value = 100 * _worst(modes @ kept[key][: ell.size] / modes.sum(axis=1) - 1)
+            measure = f"Transfer function{measure}: largest departure from 1, % ({span}, Δℓ ≥ {TRANSFER_BIN})"
+            yield Check(key, measure, value, "≤ 1", value <= 1)
     for view, spectra in views.items():
         value = _worst(spectra[name]["scatter_over_cosmic_variance"][spectra[name]["ell"] <= lmax])
         key, where = ("scatter", "") if view == "kept" else ("masked_scatter", ", masked")
         measure = f"Spectrum's scatter over cosmic variance{where}: largest ({span})"
         yield Check(key, measure, value, "< 0.5", value < 0.5)
     cleanest = views[split_view(views)]
+    if "splits" not in cleanest[name]:
+        return
     if name == "EE":
         for each, spectrum in cleanest.items():
             yield _polarization(each, spectrum["splits"], _reach(PAPER_LMAX, nside))

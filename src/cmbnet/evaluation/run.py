@@ -70,8 +70,8 @@ def evaluate(
     models = methods.ordered(models if isinstance(models, Sequence) else [models])
     if unknown := [name for name in baselines if name not in METHODS]:
         raise CmbnetError(f"there is no baseline {unknown[0]}: choose from {', '.join(METHODS)}")
-    if paired_skies < 2:
-        raise CmbnetError(f"paired_skies is {paired_skies}: error bars need 2 or more")
+    if paired_skies < 2 and paired_skies != 0:
+        raise CmbnetError(f"paired_skies is {paired_skies}: error bars need 2 or more, and 0 leaves those checks out")
     survey = methods.tested_survey(models, sky=sky, skies=skies, mask=mask, seed=seed)
     stack_bytes = 48 * survey.nside**2 * len(survey.stokes)
     require_memory(stack_bytes * (8 * len(survey.observed.bands) + 30), f"evaluation at Nside {survey.nside}")

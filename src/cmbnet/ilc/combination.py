@@ -5,9 +5,10 @@ import numpy as np
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc import METHODS
 from cmbnet.ilc.channels import Channels, band_alm
-from cmbnet.ilc.harmonic import covariance, harmonic_weights, pixel_weights
+from cmbnet.ilc.harmonic import harmonic_weights, pixel_weights, subtract
 from cmbnet.ilc.needlet import Needlet, fit_needlets
-from cmbnet.sphere.transforms import filter_alm, nside_of, synthesis
+from cmbnet.ilc.settings import NeedletSettings
+from cmbnet.sphere.transforms import nside_of, synthesis
 
 
 class Combination:
@@ -24,13 +25,14 @@ class Combination:
         self._channels = Channels(alm, beams[:, : self._lmax + 1], target_beam[: self._lmax + 1])
         reference, free = self._channels.split(alm)
         del alm
-        sums = covariance(reference, free)
-        sky_fraction = 1.0 if mask is None else float(mask.mean())
-        self._weights = harmonic_weights(sums, sky_fraction) if method == "hilc" else pixel_weights(sums)
+        if method == "hilc":
+            self._weights = harmonic_weights(reference, free, 1.0 if mask is None else float(mask.mean()))
+        else:
+            self._weights = pixel_weights(reference, free)
         self._needlets: list[Needlet] = []
         combined = self._combine(reference, free)
         if method == "nilc" and len(free):
-            combined, self._needlets = fit_needlets(combined, free, self._mask)
+            combined, self._needlets = fit_needlets(combined, free, self._mask, NeedletSettings())
         self.cmb = self._map(combined)
 
     def apply(self, maps: np.ndarray) -> np.ndarray:
@@ -46,7 +48,7 @@ class Combination:
         return band_alm(maps, self._mask, self._lmax)
 
     def _combine(self, reference: np.ndarray, free: np.ndarray) -> np.ndarray:
-        combined = reference - filter_alm(free, np.moveaxis(self._weights, -1, 0)).sum(axis=0)
+        combined = subtract(reference, free, self._weights)
         for needlet in self._needlets:
             needlet.subtract(combined, needlet.fields(free[:, needlet.stokes]))
         return combined

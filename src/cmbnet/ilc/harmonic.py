@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cmbnet.sphere.transforms import lmax_of
+from cmbnet.sphere.transforms import lmax_of, m_starts, mix_alm
 
 FLOOR = 1e-5
 """CMB-free power below this fraction of the reference's is rounding or aliasing of the CMB, and isn't fitted."""
@@ -12,12 +12,11 @@ RELATIVE_WIDTH = 0.08
 """The width Δℓ / ℓ where modes are plentiful."""
 
 
-def covariance(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
+def _covariance(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
     """(stokes, ℓ, channel, channel): sums over m of products of the channels, with the reference first."""
     lmax = lmax_of(reference)
     channels = np.concatenate([reference[None], free]).swapaxes(0, 1)
-    m = np.arange(lmax + 1)
-    m_start = m * (2 * lmax + 1 - m) // 2
+    m_start = m_starts(lmax)
     sums = np.zeros((len(channels), lmax + 1, len(free) + 1, len(free) + 1))
     for ell in range(2, lmax + 1):
         modes = np.ascontiguousarray(channels[..., m_start[: ell + 1] + ell], np.complex128)
@@ -40,13 +39,24 @@ def regress(sums: np.ndarray) -> np.ndarray:
     return np.linalg.solve(sums[..., 1:, 1:], sums[..., 1:, :1])[..., 0]
 
 
-def pixel_weights(sums: np.ndarray) -> np.ndarray:
+def subtract(reference: np.ndarray, free: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The reference (stokes, alm) less the CMB-free channels times their (stokes, ℓ, channel) weights."""
+    return reference - mix_alm(free, np.moveaxis(weights, -1, 0))
+
+
+def pixel_weights(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
     """(stokes, ℓ, channel), all alike: the least variance of the map (Bennett et al. 2003), or of Q and U together."""
-    return np.broadcast_to(regress(with_floor(sums.sum(axis=(0, 1)))), (*sums.shape[:2], sums.shape[-1] - 1))
+    lmax = lmax_of(reference)
+    channels = np.concatenate([reference[None], free], dtype=np.complex128)
+    channels[..., [0, 1, lmax + 1]] = 0  # the monopole and dipole
+    channels[..., : lmax + 1] *= np.sqrt(0.5)  # the other coefficients stand for -m too
+    real = channels.view(np.float64).reshape(len(channels), -1)
+    return np.broadcast_to(regress(with_floor(real @ real.T)), (len(reference), lmax + 1, len(free)))
 
 
-def harmonic_weights(sums: np.ndarray, sky_fraction: float) -> np.ndarray:
+def harmonic_weights(reference: np.ndarray, free: np.ndarray, sky_fraction: float) -> np.ndarray:
     """(stokes, ℓ, channel): the least power around each multipole (Tegmark et al. 2003), in E and B apart."""
+    sums = _covariance(reference, free)
     ell = np.arange(sums.shape[1])
     # ℓ² counts modes, so a Gaussian in it holds as many at every ℓ, until the relative width takes over.
     sigma = np.hypot(MODES * (sums.shape[-1] - 1) / sky_fraction + 1, 2 * RELATIVE_WIDTH * ell**2)

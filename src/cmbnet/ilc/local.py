@@ -17,8 +17,6 @@ FIRST_STEP = 3e-4
 """Where learning starts: the fraction of the faint sky's variance that one step of one weight explains."""
 LEARNING_ROUNDS = 5
 LEARNING_ROWS = 32
-STEP_MARGIN = 1.5
-"""The learnt variance is raised by this, since real steps have heavier tails than a Gaussian."""
 FAINT_STEP = 3e-4
 """A step that faint sky may always take. It wants less noise where the plane, which rules the learning, wants nulls."""
 SMOOTHING_ROWS = 0.7
@@ -38,7 +36,9 @@ class _Cells(NamedTuple):
         return _Cells(*map(grid.pool, self))
 
     def rotated(self, basis: np.ndarray) -> "_Cells":
-        return self._replace(precision=basis @ self.precision @ basis.T, pull=self.pull @ basis.T)
+        # One large product is ten times as fast as two small ones in each cell.
+        precision = (self.precision.reshape(-1, basis.size) @ np.kron(basis, basis).T).reshape(self.precision.shape)
+        return self._replace(precision=precision, pull=self.pull @ basis.T)
 
 
 class _Level(NamedTuple):
@@ -50,15 +50,15 @@ class _Level(NamedTuple):
     passed: _Cells
 
 
-def local_weights(sums: np.ndarray, area: np.ndarray, modes: float) -> np.ndarray:
+def local_weights(sums: np.ndarray, area: np.ndarray, modes: float, freedom: float) -> np.ndarray:
     """(channel, row, column): the multiples of the CMB-free channels that best explain the first channel.
 
     `sums` (row, column, channel, channel) are area-weighted products, `area` is each cell's kept fraction of the
-    sphere, and the first channel has `modes` independent modes on the whole of it.
+    sphere, and the first channel has `modes` independent modes on the whole of it. `freedom` scales the learnt step.
     """
     cells, whiten = _whitened(with_floor(sums), area, modes)
     _, root, basis = np.linalg.svd(_learn_step(cells))
-    levels = _sweep_up(cells.rotated(basis), STEP_MARGIN * root**2, FAINT_STEP)
+    levels = _sweep_up(cells.rotated(basis), freedom * root**2, FAINT_STEP)
     top = levels[-1].passed
     weights = np.broadcast_to(_pooled_estimate(top)[0], top.pull.shape)
     for level, step, _, _ in reversed(levels):

@@ -1,6 +1,7 @@
 """Weights that vary over the sky, in bands of multipoles (Delabrouille et al. 2009). E and B are cleaned apart."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,10 @@ from scipy.ndimage import gaussian_filter1d
 
 from cmbnet.ilc import grid
 from cmbnet.ilc.local import local_weights
+from cmbnet.ilc.settings import NeedletSettings
 from cmbnet.sphere.spectra import cross_spectrum
-from cmbnet.sphere.transforms import alm_ell, filter_alm, lmax_of, truncate_alm
+from cmbnet.sphere.transforms import filter_alm, lmax_of, truncate_alm
 
-FIRST_PEAK = 100
-"""Narrower bands below this have too few modes: they fit the CMB by chance. It rises as the sky kept shrinks."""
 FIT_EXPONENT = 0.3
 """Weights are fitted through this power of a needlet's window, which takes in more modes than its square root."""
 
@@ -36,43 +36,64 @@ class Needlet:
         total = np.zeros_like(fields[0])
         for weight, field in zip(self.weights, fields, strict=True):
             total += grid.refine(weight, len(total)) * field
-        lmax = self.after.size - 1
-        combined[self.stokes, alm_ell(lmax_of(combined)) <= lmax] -= filter_alm(grid.from_grid(total, lmax), self.after)
+        correction = filter_alm(grid.from_grid(total, self.after.size - 1), self.after)
+        combined[self.stokes] -= truncate_alm(correction, lmax_of(combined))
 
 
-def windows(lmax: int, sky_fraction: float = 1.0) -> list[np.ndarray]:
-    """Cosine-squared windows that sum to one, with peaks at 0 and about an octave apart from the first one to lmax."""
-    first = FIRST_PEAK / math.sqrt(sky_fraction)
+def windows(lmax: int, first: float, *, merge_top: bool = False) -> list[np.ndarray]:
+    """Cosine-squared windows that sum to one, with peaks at 0 and about an octave apart from `first` to lmax.
+
+    The top two both reach lmax, and so take most of a fit's time. `merge_top` makes them one.
+    """
     octaves = max(round(math.log2(lmax / first)), 0)
     peaks = np.append(0, np.geomspace(lmax, first, octaves + 1)[::-1])
+    if merge_top and octaves > 2:
+        peaks = peaks[:-1]
     ramps = [np.interp(np.arange(lmax + 1), peaks, one) for one in np.eye(peaks.size)]
     return [np.sin(np.pi / 2 * np.trim_zeros(ramp, "b")) ** 2 for ramp in ramps]
 
 
-def fit_needlets(start: np.ndarray, free: np.ndarray, mask: np.ndarray | None) -> tuple[np.ndarray, list[Needlet]]:
+def fit_needlets(
+    start: np.ndarray, free: np.ndarray, mask: np.ndarray | None, settings: NeedletSettings, *, merge_top: bool = False
+) -> tuple[np.ndarray, list[Needlet]]:
     """A global ILC's (stokes, alm) with local corrections, and those corrections."""
-    combined, needlets = start.copy(), []
+    first = settings.first_peak / math.sqrt(1.0 if mask is None else mask.mean())
     spectra = cross_spectrum(start, start)
-    for window in windows(lmax_of(start), 1.0 if mask is None else float(mask.mean())):
-        rows, block = _geometry(window.size)
-        area = grid.cell_area(rows) * (np.ones((1, 2 * rows)) if mask is None else grid.sample(mask, rows))
-        if not area.any():
-            continue  # The patch is smaller than a cell: it has no modes this large.
-        for stokes, spectrum in enumerate(spectra):
-            # Whitening makes the least-squares fit the most likely one, with every mode counted alike.
-            fit = window**FIT_EXPONENT * _whitening(spectrum)[: window.size]
-            fields = _filtered(np.concatenate([start[None, stokes], free[:, stokes]]), fit)
-            sums = grid.block_products(fields, area, block)
-            weights = local_weights(sums, grid.pool(area, block), _modes(fit**2 * spectrum[: window.size]))
-            if window[:2].any():
-                # Undoing the whitening would magnify what the weights scatter to the largest scales.
-                needlet = Needlet(stokes, np.sqrt(window), np.sqrt(window), weights)
-                needlet.subtract(combined, needlet.fields(free[:, stokes]))
-            else:
-                needlet = Needlet(stokes, fit, np.divide(window, fit, out=np.zeros_like(fit), where=fit > 0), weights)
-                needlet.subtract(combined, fields[1:])
+    combined, needlets = start.copy(), []
+    for band, window in enumerate(windows(lmax_of(start), first, merge_top=merge_top)):
+        freedom = settings.large_scale_freedom if band < 2 else settings.freedom
+        for needlet, fields in _fit_band(start, free, spectra, mask, window, freedom):
+            needlet.subtract(combined, fields)
             needlets.append(needlet)
     return combined, needlets
+
+
+def _fit_band(
+    start: np.ndarray,
+    free: np.ndarray,
+    spectra: np.ndarray,
+    mask: np.ndarray | None,
+    window: np.ndarray,
+    freedom: float,
+) -> Iterator[tuple[Needlet, np.ndarray]]:
+    """The needlet of T, or those of E and B, each with its fields."""
+    rows, block = _geometry(window.size)
+    area = grid.cell_area(rows) * (np.ones((1, 2 * rows)) if mask is None else grid.sample(mask, rows))
+    if not area.any():
+        return  # The patch is smaller than a cell: it has no modes this large.
+    for stokes, spectrum in enumerate(spectra):
+        # Whitening makes the least-squares fit the most likely one, with every mode counted alike.
+        fit = window**FIT_EXPONENT * _whitening(spectrum)[: window.size]
+        fields = _filtered(np.concatenate([start[None, stokes], free[:, stokes]]), fit)
+        sums = grid.block_products(fields, area, block)
+        weights = local_weights(sums, grid.pool(area, block), _modes(fit**2 * spectrum[: window.size]), freedom)
+        if window[:2].any():
+            # Undoing the whitening would magnify what the weights scatter to the largest scales.
+            needlet = Needlet(stokes, np.sqrt(window), np.sqrt(window), weights)
+            yield needlet, needlet.fields(free[:, stokes])
+        else:
+            needlet = Needlet(stokes, fit, np.divide(window, fit, out=np.zeros_like(fit), where=fit > 0), weights)
+            yield needlet, fields[1:]
 
 
 def _geometry(n_ell: int) -> tuple[int, int]:

@@ -35,8 +35,7 @@ class Seams:
 
     def rms_ratio(self, mean_squares: np.ndarray) -> float:
         """Edge over inside; NaN if no faces meet in the kept sky."""
-        sizes = np.stack([self._edge.sizes, self._inside.sizes])
-        # Each latitude is scaled by its own level, or a few bright pixels in the plane would decide the answer.
-        relative = ratio(mean_squares, ratio((sizes * mean_squares).sum(axis=0), sizes.sum(axis=0)))
+        # Each latitude has a bounded say, or one bright source on an edge, like the LMC, would decide the answer.
+        relative = ratio(mean_squares, mean_squares.sum(axis=0))
         edge, inside = np.nansum(relative * self._edge.sizes, axis=1)
         return float(np.sqrt(ratio(edge, inside)))

@@ -3,12 +3,13 @@
 import numpy as np
 
 from cmbnet.errors import CmbnetError
-from cmbnet.ilc.harmonic import covariance, pixel_weights
+from cmbnet.ilc.harmonic import pixel_weights, subtract
 from cmbnet.ilc.needlet import fit_needlets
 from cmbnet.instrument.bands import Instrument
+from cmbnet.nets.settings import FirstStep
 from cmbnet.sphere.inpaint import inpaint
 from cmbnet.sphere.levels import remove_zero_levels
-from cmbnet.sphere.transforms import analysis, filter_alm, synthesis
+from cmbnet.sphere.transforms import ALIASED_STEP, analysis, mix_alm, synthesis
 
 _MAX_SHARPENING = 4.0  # beyond this a band is left blurrier than the target, since its noise would swamp the rest
 _UNDERSAMPLED_BEAM = 0.85
@@ -22,7 +23,8 @@ class Frontend:
     in them at every multipole. A single band has the base as its only channel.
     """
 
-    def __init__(self, instrument: Instrument, nside: int, *, spin: int = 0) -> None:
+    def __init__(self, instrument: Instrument, nside: int, settings: FirstStep, *, spin: int = 0) -> None:
+        self.settings = settings
         self.nside = nside
         self.lmax = 3 * nside - 1
         target = instrument.target_beam(self.lmax, spin=spin)
@@ -30,6 +32,8 @@ class Frontend:
         """The (channel, band, ℓ) matrix, and the rms in each channel of noise at the instrument's nominal depth."""
         # Cutting at the band limit removes a quarter of white noise, but distorts a sky that is still strong there.
         self.band_limited = target[-1] < _UNDERSAMPLED_BEAM and not instrument.smoothed_fwhm_arcmin
+        alike = (instrument.beams(self.lmax, spin=spin)[:, -1] * _MAX_SHARPENING >= target[-1]).all()
+        self._lean = settings.lean and self.band_limited and bool(alike) and len(self.mixing) > 1
 
     @property
     def n_channels(self) -> int:
@@ -38,7 +42,7 @@ class Frontend:
     def __call__(self, maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """(band, stokes, pixel) to (channel, stokes, pixel), whatever the zero levels and the unkept pixels are."""
         maps = inpaint(remove_zero_levels(maps, kept), kept)
-        alm = analysis(maps, self.lmax, iterations=1)
+        alm = analysis(maps, self.lmax, iterations=0 if self._lean else 1)
         mixed = _mix(self.mixing, alm)
         if self.band_limited:
             channels = synthesis(mixed, self.nside)
@@ -48,14 +52,18 @@ class Frontend:
             channels += synthesis(_mix(self.mixing - at_limit, alm), self.nside)
         if len(maps) > 1:
             base, free = mixed[0], mixed[1:]
-            start = base - filter_alm(free, np.moveaxis(pixel_weights(covariance(base, free)), -1, 0)).sum(axis=0)
-            ilc = synthesis(fit_needlets(start, free, None if kept.all() else kept)[0][None], self.nside)
-            channels = np.concatenate([ilc, channels[1:], ilc - channels[:1]])
+            start = subtract(base, free, pixel_weights(base, free))
+            cleaned, _ = fit_needlets(start, free, None if kept.all() else kept, self.settings, merge_top=self._lean)
+            ilc = synthesis(cleaned, self.nside)
+            channels = np.concatenate([ilc[None], channels[1:], ilc - channels[:1]])
+            if self._lean:
+                # A foreground's alias has its spectrum, so the ILC has removed that too, and only the CMB's is left.
+                channels[0] += synthesis(ALIASED_STEP * (cleaned - analysis(ilc, self.lmax)), self.nside)
         return remove_zero_levels(channels, kept)
 
 
 def _mix(mixing: np.ndarray, alm: np.ndarray) -> np.ndarray:
-    return np.stack([filter_alm(alm, row[:, None]).sum(axis=0) for row in mixing])
+    return np.stack([mix_alm(alm, row) for row in mixing])
 
 
 def _mixing(instrument: Instrument, target: np.ndarray, spin: int) -> tuple[np.ndarray, float]:

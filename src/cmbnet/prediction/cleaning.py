@@ -15,6 +15,8 @@ from cmbnet.instrument.bands import Instrument
 from cmbnet.resources import require_memory
 from cmbnet.sphere.fits import COLUMN_NAMES, write_map
 from cmbnet.sphere.inpaint import inpaint
+from cmbnet.sphere.levels import remove_mean
+from cmbnet.sphere.masks import usable_pixels
 from cmbnet.sphere.transforms import nside_of
 
 
@@ -151,14 +153,6 @@ def _band_maps(maps: np.ndarray | Sequence[np.ndarray], instrument: Instrument) 
     return stack
 
 
-def usable_pixels(maps: np.ndarray) -> np.ndarray:
-    """Where none of the maps is NaN, infinite or UNSEEN."""
-    usable = np.ones(maps.shape[-1], bool)
-    for single in maps.reshape(-1, usable.size):
-        usable &= np.abs(single) < 1e20
-    return usable
-
-
 def _combine(
     maps: np.ndarray, halves: list[np.ndarray], instrument: Instrument, method: str, kept: np.ndarray
 ) -> list[Cleaned]:
@@ -171,5 +165,5 @@ def _combine(
         own = kept & usable_pixels(half)
         results.append(Cleaned(fitted.apply(inpaint(half, own) if (own != kept).any() else half) * own, own))
     for result in results if spin == 0 else ():
-        result.cmb[0] -= np.float32(result.cmb[0].sum(dtype=float) / result.kept.sum()) * result.kept
+        remove_mean(result.cmb, result.kept)
     return results

@@ -7,10 +7,11 @@ import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.metrics.maps import Offsets, high_latitude
-from cmbnet.prediction.cleaning import Prediction, usable_pixels
+from cmbnet.prediction.cleaning import Prediction
 from cmbnet.prediction.power import Spectra, band_powers, narrowed
 from cmbnet.sphere import beams
 from cmbnet.sphere.fits import SkyMap
+from cmbnet.sphere.masks import usable_pixels
 from cmbnet.sphere.resample import resample, resample_mask
 from cmbnet.sphere.transforms import nside_of
 

@@ -84,24 +84,28 @@ def bias_figure(scores: Mapping[str, Scores]) -> Figure:
 
 
 def transfer_figure(scores: Mapping[str, Scores], *, boosted: bool = False) -> Figure:
-    """Each method's response to the CMB, from paired runs and from a plain cross-spectrum."""
+    """Each method's response to the CMB, from a plain cross-spectrum and from paired runs if there are any."""
     names = _names(scores)
-    figure, grid = chart(len(names), 2, height=0.5 + 3.1 * len(names), sharey="row")
+    titles = {"transfer": "paired runs", "cross_over_true": "recovered × true over true × true"}
+    if not any("transfer" in spectrum for name in names for *_, spectrum in _each(scores, "kept", name)):
+        del titles["transfer"]
+    figure, grid = chart(len(names), len(titles), height=0.5 + 3.1 * len(names), sharey="row")
     lines = {}
-    for (left, right), name in zip(grid, names, strict=True):
+    for row, name in zip(grid, names, strict=True):
         for label, style, spectrum in _each(scores, "kept", name):
-            ell, paired, plain = _smooth(spectrum, "transfer", "cross_over_true")
-            lines[label] = left.plot(ell, 100 * (paired - 1), **style)[0]
-            right.plot(ell, 100 * (plain - 1), **style)
+            for axes, key in zip(row, titles, strict=True):
+                if key in spectrum:
+                    ell, transfer = _smooth(spectrum, key)
+                    lines[label] = axes.plot(ell, 100 * (transfer - 1), **style)[0]
             if boosted and "boosted_transfer" in spectrum:
                 bright = 100 * (_smooth(spectrum, "boosted_transfer")[1] - 1)
-                lines[f"{label}, twice the CMB power"] = left.plot(ell, bright, color=INK, linestyle=":")[0]
-        for axes, title in ((left, "paired runs"), (right, "recovered × true over true × true")):
+                lines[f"{label}, twice the CMB power"] = row[0].plot(ell, bright, color=INK, linestyle=":")[0]
+        for axes, title in zip(row, titles.values(), strict=True):
             axes.axhspan(-1, 1, color=_TARGET_COLOUR, zorder=0)
             axes.set(title=f"{name}: {title}", xlabel="multipole ℓ")
-        left.set_ylabel("transfer function − 1, %")
-        _percent_axis(right)
-        for axes in (left, right):
+        row[0].set_ylabel("transfer function − 1, %")
+        _percent_axis(row[-1])
+        for axes in row:
             logarithmic(axes, "x")
     legend(figure, lines)
     return figure

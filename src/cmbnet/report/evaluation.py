@@ -129,19 +129,21 @@ def _spectra(page: Page, metrics: Metrics) -> None:
         "It includes the noise that is left in the map.",
     )
     view = split_view(views)
-    page.figure(
-        "splits",
-        curves.spectrum_figure(views[view], splits=True),
-        f"The same without noise bias{', inside the mask' if view == 'masked' else ''}: two halves of the data are "
-        f"cleaned apart and crossed, on {next(iter(views[view].values()))['splits']['skies']} skies. "
-        "Error bars are the scatter of one sky's difference from its truth.",
-    )
+    if splits := next(iter(views[view].values())).get("splits"):
+        page.figure(
+            "splits",
+            curves.spectrum_figure(views[view], splits=True),
+            f"The same without noise bias{', inside the mask' if view == 'masked' else ''}: two halves of the data are "
+            f"cleaned apart and crossed, on {splits['skies']} skies. "
+            "Error bars are the scatter of one sky's difference from its truth.",
+        )
     page.figure("bias", curves.bias_figure(methods), "The mean over the test skies, with the noise that is left.")
     page.figure(
         "transfer",
         curves.transfer_figure(methods, boosted=True),
-        f"How much of the CMB comes through. Left: {metrics['paired_skies']} skies are cleaned again with the CMB "
-        "reversed, so that foregrounds and noise drop out. Right: all skies, with their chance correlations.",
+        "How much of the CMB comes through. A plain cross-spectrum uses all skies, with their chance correlations. "
+        f"For paired runs, {metrics['paired_skies']} skies are cleaned again with the CMB reversed, so that "
+        "foregrounds and noise drop out.",
     )
     masked = f" The mask keeps {metrics['masked_sky_fraction']:.1%} of the sky." if "masked" in views else ""
     page.figure(

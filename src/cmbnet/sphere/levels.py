@@ -1,5 +1,7 @@
 """Zero levels, which are arbitrary in real maps."""
 
+import math
+
 import numpy as np
 
 from cmbnet.sphere.transforms import nside_of, pixel_sin_latitude
@@ -8,10 +10,18 @@ from cmbnet.sphere.transforms import nside_of, pixel_sin_latitude
 def quiet_pixels(kept: np.ndarray) -> np.ndarray:
     """The quarter of the kept pixels that is farthest from the Galactic plane, as a boolean RING map."""
     height = np.abs(pixel_sin_latitude(nside_of(kept)))
-    return kept & (height >= np.quantile(height[kept], 0.75))
+    # RING order leaves the heights in two sorted runs, which a stable sort only has to merge.
+    ordered = np.sort(height[kept], kind="stable")
+    return kept & (height >= ordered[math.ceil(0.75 * (ordered.size - 1))])
 
 
 def remove_zero_levels(maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Shift each map to a mean of zero in its quiet pixels, and zero the pixels that aren't kept."""
-    levels = np.mean(maps[..., quiet_pixels(kept)], axis=-1, keepdims=True, dtype=np.float64)
-    return np.where(kept, maps - levels.astype(maps.dtype), 0)
+    levels = np.mean(maps, axis=-1, keepdims=True, dtype=np.float64, where=quiet_pixels(kept))
+    levelled = maps - levels.astype(maps.dtype)
+    return levelled if kept.all() else np.where(kept, levelled, 0)
+
+
+def remove_mean(cmb: np.ndarray, kept: np.ndarray) -> None:
+    """Shift one map, which is zero where not kept, to a mean of zero in place."""
+    cmb -= np.float32(cmb.sum(dtype=float) / kept.sum()) * kept

@@ -13,6 +13,9 @@ import numpy as np
 
 from cmbnet.resources import threads
 
+ALIASED_STEP = 0.5
+"""Above 2.5 Nside the polar rings count some modes twice. A whole Jacobi step would only flip that error's sign."""
+
 
 def nside_of(maps: np.ndarray) -> int:
     """The resolution of maps whose last axis is the whole sky."""
@@ -65,21 +68,36 @@ def analysis(maps: np.ndarray, lmax: int, *, iterations: int = 0) -> np.ndarray:
         )
     alm *= 4 * np.pi / maps.shape[-1]
     for iteration in range(iterations):
-        # Above 2.5 Nside the polar rings count some modes twice. A whole step only flips that error's sign.
-        step = 0.5 if iteration == 0 and lmax > 2.5 * nside else 1.0
+        step = ALIASED_STEP if iteration == 0 and lmax > 2.5 * nside else 1.0
         alm += step * analysis(maps - synthesis(alm, nside), lmax)
     return alm
 
 
 def filter_alm(alm: np.ndarray, window: np.ndarray) -> np.ndarray:
     """Multiply by a function of ℓ. The window's leading axes broadcast against those of `alm`."""
-    return alm * np.take(window.astype(alm.real.dtype), alm_ell(lmax_of(alm)), axis=-1)
+    window = window[..., : lmax_of(alm) + 1].astype(alm.dtype)
+    return alm * np.concatenate([window[..., m:] for m in range(lmax_of(alm) + 1)], axis=-1)
+
+
+def mix_alm(alm: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """The sum over the first axis of `filter_alm`."""
+    total = np.zeros(alm.shape[1:], alm.dtype)
+    for one, window in zip(alm, windows, strict=True):
+        total += filter_alm(one, window)
+    return total
+
+
+def m_starts(lmax: int) -> np.ndarray:
+    """For each m, where its coefficients would start if they ran from ℓ = 0."""
+    m = np.arange(lmax + 1)
+    return m * (2 * lmax + 1 - m) // 2
 
 
 def truncate_alm(alm: np.ndarray, lmax: int) -> np.ndarray:
     """The coefficients up to `lmax`, padded with zeros where it is higher than theirs."""
     if lmax <= lmax_of(alm):
-        return alm[..., alm_ell(lmax_of(alm)) <= lmax]
+        starts = m_starts(lmax_of(alm))[: lmax + 1].tolist()
+        return np.concatenate([alm[..., start + m : start + lmax + 1] for m, start in enumerate(starts)], axis=-1)
     padded = np.zeros((*alm.shape[:-1], alm_ell(lmax).size), alm.dtype)
     padded[..., alm_ell(lmax) <= lmax_of(alm)] = alm
     return padded

@@ -10,7 +10,7 @@ import torch
 from cmbnet.errors import CmbnetError
 from cmbnet.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbnet.nets.frontend import Frontend
+from cmbnet.nets.settings import FirstStep, HybridSettings
 from cmbnet.rng import generator
 from cmbnet.settings import digest
 from cmbnet.simulation.noise import open_noise
@@ -28,16 +29,16 @@ class View:
     The ILC's weights are fitted to the noise too, so each sky keeps one noise realisation of its own.
     """
 
-    def __init__(self, survey: Survey, split: Split, data_dir: Path) -> None:
+    def __init__(self, survey: Survey, split: Split, data_dir: Path, ilc: FirstStep) -> None:
         self.split = split
         self.layout = survey.layout()
         self.kept = survey.kept()
         self.kept_tiles = self.layout.tiles(self.layout.flatten(self.kept))
-        self.frontend = Frontend(survey.observed, survey.nside, spin=survey.spin)
+        self.frontend = Frontend(survey.observed, survey.nside, ilc, spin=survey.spin)
         self.noise = open_noise(survey, data_dir)
         self.skies = open_skies(survey, split, data_dir)
 
-        recipe = {"version": _VIEW_VERSION, "instrument": digest(survey.observed.plain())}
+        recipe = {"version": _VIEW_VERSION, "instrument": digest(survey.observed.plain()), "ilc": ilc.plain()}
         recipe |= {key: digest(survey.plain()[key]) for key in ("mask", "noise")}
         tile = (self.frontend.n_channels + 1, len(survey.stokes), *self.layout.tile_shape)
         self.store = Store(
@@ -74,12 +75,12 @@ class Crops:
     read gives many crops.
     """
 
-    def __init__(self, survey: Survey, data_dir: Path, *, crop: int, batch: int) -> None:
-        self.view = View(survey, "train", data_dir)
+    def __init__(self, survey: Survey, data_dir: Path, network: HybridSettings, *, batch: int) -> None:
+        self.view = View(survey, "train", data_dir, network.ilc)
         self.seed = survey.seed
         self.batch = batch
         layout = self.view.layout
-        self.size = min(crop, *layout.tile_shape)
+        self.size = min(network.crop, *layout.tile_shape)
 
         kept = self.view.kept_tiles.ravel()
         height = np.abs(layout.tiles(layout.flatten(pixel_sin_latitude(survey.nside)))).ravel().astype(float)

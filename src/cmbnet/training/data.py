@@ -30,8 +30,8 @@ class SkyData(lightning.LightningDataModule):
         self.validation: View | Images
         self.pixel_sigma: Tensor | None = None
         if isinstance(run.model.network, HybridSettings):
-            self.training = Crops(run.survey, data_dir, crop=run.model.network.crop, batch=batch)
-            self.validation = View(run.survey, "val", data_dir)
+            self.training = Crops(run.survey, data_dir, run.model.network, batch=batch)
+            self.validation = View(run.survey, "val", data_dir, run.model.network.ilc)
         else:
             self.training = Images(run.survey, "train", data_dir, batch=batch)
             self.validation = Images(run.survey, "val", data_dir)

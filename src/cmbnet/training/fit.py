@@ -102,7 +102,7 @@ def _check_folder(out: Path, run: Run) -> None:
     """Refuse a folder that holds the results of anything but this very run. A run that saved nothing has none."""
     record = out / "run.json"
     if record.exists() and (out / "checkpoints").exists():
-        earlier = Run.parse(json.loads(record.read_bytes()), where=str(record))
+        earlier = Run.recorded(json.loads(record.read_bytes()), where=str(record))
         if key := earlier.first_difference(run):
             raise CmbnetError(f"{out} holds a run with a different {key}: choose another out=, or delete it")
     elif any((out / name).exists() for name in ("checkpoints", "metrics.json", "report.html")):
