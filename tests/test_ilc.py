@@ -10,6 +10,7 @@ from cmbnet import ilc
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc import grid
 from cmbnet.ilc.needlet import windows
+from cmbnet.ilc.nulling import nulled_halves
 from cmbnet.instrument.files import load_instrument
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.skies import Simulator
@@ -146,6 +147,27 @@ def test_real_wmap9_agrees_with_smica_better_than_brooms_needlet_ilc(sky_data):
     common = hp.read_map(sky_data / "masks/com_mask_cutoff_0.9_nside_128.fits") > 0.5
     assert rms(hp.remove_dipole(error)) < 20.8
     assert rms(hp.remove_dipole(np.where(common, error, hp.UNSEEN)), common) < 9.4
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_nulled_halves_keep_the_cmb_and_lose_a_foreground_that_least_variance_leaves(masked):
+    beams, kept = beams_of(120, 90, 60), galactic_mask(NSIDE) | (not masked)
+    cmb, foreground = field(0, beams, stokes=2, rms=1.0), SED * field(1, beams, stokes=2, rms=1.0)
+    noise = 3 * np.random.default_rng(2).standard_normal((2, *cmb.shape), np.float32)
+    halves = cmb + foreground + noise
+    fitted = ilc.fit(halves.mean(axis=0), beams, beams[1], method="hilc", mask=kept)
+
+    def shares(clean):
+        """Of the CMB and of the foreground at high ℓ, in the mean of a pair of maps."""
+        mean = np.mean(clean, axis=0) * kept
+        alm = [hp.map2alm_spin(x * kept, 2, LMAX) for x in (mean, cmb[1], foreground[1])]
+        pairs = [(0, 1), (1, 1), (0, 2), (2, 2)]
+        cross = [sum(hp.alm2cl(a, b)[30:].sum() for a, b in zip(alm[i], alm[j], strict=True)) for i, j in pairs]
+        return cross[0] / cross[1], cross[2] / cross[3]
+
+    _, left = shares([fitted.apply(half) for half in halves])
+    response, still_left = shares(nulled_halves(*halves, beams, beams[1], kept))
+    assert response == pytest.approx(1, abs=0.1) and left > 0.35 and abs(still_left) < 0.35 * left
 
 
 @given(st.integers(2, 6143), st.floats(20, 1000), st.booleans())

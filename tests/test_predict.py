@@ -113,8 +113,9 @@ def test_polarization_from_halves_alone(folder, tmp_path):
         halves.append(",".join(str(made.write_planck(tmp_path / f"{half}_{ghz}.fits", m, ghz)) for ghz, m in maps))
     options = ("fields=QU", "maps=[]", f"halves=[[{halves[0]}],[{halves[1]}]]", "pixel_window=false")
     curves = command(folder, tmp_path / "out", *options)["spectra"]["dl_uk2"]
-    assert np.mean(curves["cross"]["EE"][10:55]) == pytest.approx(10, rel=0.1)
-    assert np.mean(curves["cross"]["BB"][10:55]) == pytest.approx(2.5, rel=0.1)
+    for cross in (curves["cross"], curves["nulled_cross"]):
+        assert np.mean(cross["EE"][10:55]) == pytest.approx(10, rel=0.1)
+        assert np.mean(cross["BB"][10:55]) == pytest.approx(2.5, rel=0.1)
     assert np.std(hp.read_map(tmp_path / "out/cmb.fits", field=(0, 1)) - TRUTH[1:]) < 0.25 * TRUTH[1:].std()
 
 

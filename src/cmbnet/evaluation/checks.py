@@ -69,7 +69,7 @@ def _spectra(views: dict[str, dict[str, Any]], nside: int) -> Iterator[Check]:
         return
     if name == "EE":
         for each, spectrum in cleanest.items():
-            yield _polarization(each, spectrum["splits"], _reach(PAPER_LMAX, nside))
+            yield _polarization(each, spectrum.get("nulled_splits", spectrum["splits"]), _reach(PAPER_LMAX, nside))
         return
     splits = cleanest[name]["splits"]
     noisy = (splits["ell"] > lmax / 2) & (splits["ell"] <= lmax)
@@ -79,7 +79,7 @@ def _spectra(views: dict[str, dict[str, Any]], nside: int) -> Iterator[Check]:
 
 
 def _polarization(name: str, splits: dict[str, Any], lmax: int) -> Check:
-    allowed = np.maximum(0.03 * np.abs(splits["true_dl_uk2"]), splits["scatter_dl_uk2"])
+    allowed = np.maximum(0.03 * np.abs(splits["true_dl_uk2"]), splits["error_dl_uk2"])
     inside = splits["ell"] <= lmax
     value = _worst(ratio(splits["bias_dl_uk2"], allowed)[inside])
     measure = f"Mean {name} from two splits: largest bias over the greater of 3% and its error bar (ℓ ≤ {lmax})"

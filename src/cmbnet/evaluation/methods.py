@@ -7,6 +7,7 @@ import numpy as np
 
 from cmbnet import ilc
 from cmbnet.errors import CmbnetError
+from cmbnet.ilc.nulling import nulled_halves
 from cmbnet.inference import Cleaned, Model
 from cmbnet.simulation.survey import Survey
 from cmbnet.sky.settings import Sky
@@ -72,6 +73,14 @@ def network(models: Sequence[Model], survey: Survey) -> Method:
         )
 
     return clean
+
+
+def nulled(halves: Sequence[np.ndarray], survey: Survey) -> list[np.ndarray]:
+    """Two splits without foregrounds; none for T, whose spectrum doesn't need them, or for a single band."""
+    if survey.fields != "QU" or len(survey.observed.bands) == 1:
+        return []
+    beams, target = survey.observed.beams(survey.lmax, spin=2), survey.observed.target_beam(survey.lmax, spin=2)
+    return nulled_halves(halves[0], halves[1], beams, target, survey.kept())
 
 
 def baseline(name: str, survey: Survey) -> Method:

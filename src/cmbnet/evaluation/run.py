@@ -94,9 +94,13 @@ def evaluate(
         trial = test_skies.trial(index)
         inputs.add([regions.zones.mean_square(methods.fields_of(band, survey)) for band in trial.maps])
         paired = index < paired_skies
+        scored = _score(trial, scorers, test_skies.cmb(index) if paired else None)
         # Polarization's spectra come from the splits, so they need every sky.
-        other_noise = test_skies.noise(index, draw=1) if paired or survey.fields == "QU" else None
-        scored = _score(trial, scorers, test_skies.cmb(index) if paired else None, other_noise)
+        if paired or (paired_skies and survey.fields == "QU"):
+            # With noise n in the sky and an independent draw m, n + m and n - m are the noise of two half missions.
+            other_noise = test_skies.noise(index, draw=1)
+            halves = [trial.maps + other_noise, trial.maps - other_noise]
+            scorers[0].score_halves(trial, halves, methods.nulled(halves, survey))
         large_scales.add(scored.residuals[setup["model"]])
         if index == 0:
             example = scored
@@ -116,7 +120,7 @@ def evaluate(
     return Evaluation(record.plain(metrics), survey, example)
 
 
-def _score(trial: Trial, scorers: list[Scorer], cmb: np.ndarray | None, other_noise: np.ndarray | None) -> Example:
+def _score(trial: Trial, scorers: list[Scorer], cmb: np.ndarray | None) -> Example:
     """Run every method on one sky. The first scorer is the network's, which alone gets the further trials."""
     results = {scorer.name: scorer.score(trial) for scorer in scorers}
     network = scorers[0]
@@ -124,8 +128,6 @@ def _score(trial: Trial, scorers: list[Scorer], cmb: np.ndarray | None, other_no
         for scorer in scorers:
             scorer.score_response(trial, cmb, results[scorer.name][0])
         network.score_boosted_response(trial, cmb)
-    if other_noise is not None:
-        network.score_halves(trial, other_noise)
     residuals = {name: residual for name, (_, residual) in results.items()}
     return Example(trial.maps, trial.truth, results[network.name][0], residuals)
 

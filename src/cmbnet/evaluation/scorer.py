@@ -59,11 +59,11 @@ class Scorer:
         plus, minus = (self._clean(trial.maps + (sign * gain - 1) * cmb).cmb for sign in (1, -1))
         self._add_response("boosted_transfer", trial, (plus - minus) / (2 * gain))
 
-    def score_halves(self, trial: Trial, other_noise: np.ndarray) -> None:
-        """With noise n in the sky and an independent draw m, n + m and n - m are the noise of two half missions."""
-        first, second = (self._clean(trial.maps + sign * other_noise).cmb - trial.truth for sign in (1, -1))
+    def score_halves(self, trial: Trial, halves: list[np.ndarray], nulled: list[np.ndarray]) -> None:
+        """Clean the band maps of two splits, and cross them with each other and with any `nulled` ones."""
+        residuals = [self._clean(half).cmb - trial.truth for half in halves]
         for key, scores in self._spectra.items():
-            scores.add_halves(trial.spectra[key], first, second)
+            scores.add_halves(trial.spectra[key], residuals, [half - trial.truth for half in nulled])
 
     def summary(self) -> dict[str, Any]:
         spectra = {key: scores.summary() for key, scores in self._spectra.items()}

@@ -78,13 +78,17 @@ class SpectrumScores:
         cross = self._view.dl(truth.alm, self._view.residual_alm(residual))
         self._sums[name].add([truth.dl, cross, ratio(cross, truth.dl)])
 
-    def add_halves(self, truth: Truth, first: np.ndarray, second: np.ndarray) -> None:
-        """Score the cross-spectrum of two cleaned maps with independent noise, given their residuals."""
-        a, b = self._view.residual_alm(first), self._view.residual_alm(second)
-        difference = self._view.dl(truth.alm, a + b) + self._view.dl(a, b)
-        # The halves' half-difference holds the noise of the whole, which is what an auto-spectrum is biased by.
-        noise = self._view.dl(a - b, a - b) / 4
-        self._sums["halves"].add(np.stack([truth.dl, difference, noise]) @ self._broad.T)
+    def add_halves(self, truth: Truth, cleaned: list[np.ndarray], nulled: list[np.ndarray]) -> None:
+        """Score cross-spectra of maps with independent noise, given the residuals of two splits of each kind."""
+        a, b = map(self._view.residual_alm, cleaned)
+        partners = {"splits": [a, b]}
+        if nulled:
+            partners["nulled_splits"] = [self._view.residual_alm(half) for half in nulled]
+        for name, (c, d) in partners.items():
+            difference = (self._view.dl(truth.alm, a + b + c + d) + self._view.dl(a, d) + self._view.dl(b, c)) / 2
+            # The halves' half-difference holds the noise of the whole, which is what an auto-spectrum is biased by.
+            noise = self._view.dl(a - b, c - d) / 4
+            self._sums[name].add(np.stack([truth.dl, difference, noise]) @ self._broad.T)
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """Spectrum name -> curves and figures."""
@@ -107,14 +111,16 @@ class SpectrumScores:
             if name in sums:
                 scores[name] = 1 + ratio(sums[name].mean[1, i], sums[name].mean[0, i])
                 scores[f"{name}_error"] = sums[name].error[2, i]
-        if "halves" in sums:
-            halves = sums["halves"]
-            scores["splits"] = {
+        for name in sorted(sums.keys() & {"splits", "nulled_splits"}):
+            halves = sums[name]
+            cosmic_variance_dl2 = self._broad**2 @ self._view.cosmic_variance_dl[i] ** 2
+            scores[name] = {
                 "skies": halves.count,
                 "ell": self._broad @ self._view.ell,
                 "true_dl_uk2": halves.mean[0, i],
                 "bias_dl_uk2": halves.mean[1, i],
                 "scatter_dl_uk2": halves.std[1, i],
+                "error_dl_uk2": np.sqrt(halves.std[1, i] ** 2 + cosmic_variance_dl2),
                 "noise_dl_uk2": halves.mean[2, i],
             }
         return scores

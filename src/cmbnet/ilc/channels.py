@@ -37,10 +37,12 @@ class Channels:
         self._ratio = self._ratio.clip(-1e6, 1e6)
         # 1 / ratio, rolled off to zero as the ratio goes there.
         self._inverse = self._ratio**3 / (self._ratio**4 + MAX_GAIN**-4)
+        self.share = self._inverse * self._ratio
+        """(band - 1, ℓ): how much of its band's difference from the reference each CMB-free channel holds."""
 
     def split(self, alm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The reference (stokes, alm) and the CMB-free channels (band - 1, stokes, alm), at the target beam."""
         reference = filter_alm(alm[self.reference], self._to_target)
         free = filter_alm(alm[self._others], (self._inverse * self._to_target)[:, None])
-        free -= filter_alm(reference, (self._inverse * self._ratio)[:, None])
+        free -= filter_alm(reference, self.share[:, None])
         return reference, free

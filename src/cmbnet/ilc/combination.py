@@ -5,7 +5,7 @@ import numpy as np
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc import METHODS
 from cmbnet.ilc.channels import Channels, band_alm
-from cmbnet.ilc.harmonic import harmonic_weights, pixel_weights, subtract
+from cmbnet.ilc.harmonic import covariance, harmonic_weights, pixel_weights, subtract
 from cmbnet.ilc.needlet import Needlet, fit_needlets
 from cmbnet.ilc.settings import NeedletSettings
 from cmbnet.sphere.transforms import nside_of, synthesis
@@ -26,7 +26,7 @@ class Combination:
         reference, free = self._channels.split(alm)
         del alm
         if method == "hilc":
-            self._weights = harmonic_weights(reference, free, 1.0 if mask is None else float(mask.mean()))
+            self._weights = harmonic_weights(covariance(reference, free), 1.0 if mask is None else float(mask.mean()))
         else:
             self._weights = pixel_weights(reference, free)
         self._needlets: list[Needlet] = []

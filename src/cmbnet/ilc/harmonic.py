@@ -12,7 +12,7 @@ RELATIVE_WIDTH = 0.08
 """The width Δℓ / ℓ where modes are plentiful."""
 
 
-def _covariance(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
+def covariance(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
     """(stokes, ℓ, channel, channel): sums over m of products of the channels, with the reference first."""
     lmax = lmax_of(reference)
     channels = np.concatenate([reference[None], free]).swapaxes(0, 1)
@@ -54,9 +54,8 @@ def pixel_weights(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
     return np.broadcast_to(regress(with_floor(real @ real.T)), (len(reference), lmax + 1, len(free)))
 
 
-def harmonic_weights(reference: np.ndarray, free: np.ndarray, sky_fraction: float) -> np.ndarray:
+def harmonic_weights(sums: np.ndarray, sky_fraction: float) -> np.ndarray:
     """(stokes, ℓ, channel): the least power around each multipole (Tegmark et al. 2003), in E and B apart."""
-    sums = _covariance(reference, free)
     ell = np.arange(sums.shape[1])
     # ℓ² counts modes, so a Gaussian in it holds as many at every ℓ, until the relative width takes over.
     sigma = np.hypot(MODES * (sums.shape[-1] - 1) / sky_fraction + 1, 2 * RELATIVE_WIDTH * ell**2)

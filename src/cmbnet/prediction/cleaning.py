@@ -10,6 +10,7 @@ import numpy as np
 
 from cmbnet import ilc
 from cmbnet.errors import CmbnetError
+from cmbnet.ilc.nulling import nulled_halves
 from cmbnet.inference import Cleaned, Model
 from cmbnet.instrument.bands import Instrument
 from cmbnet.resources import require_memory
@@ -34,6 +35,8 @@ class Prediction:
     """Two data splits, each cleaned alone, if they were given."""
     model: Mapping[str, Any] | None = None
     """The network's provenance."""
+    nulled_halves: tuple[np.ndarray, ...] = ()
+    """For Q and U, the splits again with less foreground and more noise, where every part is kept."""
 
     @property
     def cmb(self) -> np.ndarray:
@@ -130,7 +133,11 @@ def predict(
     else:
         fields, name, provenance = "T" if stack.shape[1] == 1 else "QU", str(method), None
         cleaned, *parts = _combine(stack, splits, instrument, name, kept)
-    return Prediction(cleaned, fields, name, instrument, pixel_window, tuple(parts), provenance)
+    nulled = []
+    if splits and fields == "QU" and len(stack) > 1:
+        common = cleaned.kept & parts[0].kept & parts[1].kept
+        nulled = nulled_halves(splits[0], splits[1], *_beams(instrument, stack), common)
+    return Prediction(cleaned, fields, name, instrument, pixel_window, tuple(parts), provenance, tuple(nulled))
 
 
 def require_ilc_memory(bands: int, n_stokes: int, nside: int) -> None:
@@ -153,17 +160,20 @@ def _band_maps(maps: np.ndarray | Sequence[np.ndarray], instrument: Instrument) 
     return stack
 
 
+def _beams(instrument: Instrument, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    lmax, spin = 3 * nside_of(maps) - 1, 2 * (maps.shape[1] - 1)
+    return instrument.beams(lmax, spin=spin), instrument.target_beam(lmax, spin=spin)
+
+
 def _combine(
     maps: np.ndarray, halves: list[np.ndarray], instrument: Instrument, method: str, kept: np.ndarray
 ) -> list[Cleaned]:
     """The ILC of the maps, then of each half with the same weights."""
-    lmax, spin = 3 * nside_of(maps) - 1, 2 * (maps.shape[1] - 1)
-    beams, target = instrument.beams(lmax, spin=spin), instrument.target_beam(lmax, spin=spin)
-    fitted = ilc.fit(maps, beams, target, method=method, mask=kept)
+    fitted = ilc.fit(maps, *_beams(instrument, maps), method=method, mask=kept)
     results = [Cleaned(fitted.cmb, kept)]
     for half in halves:
         own = kept & usable_pixels(half)
         results.append(Cleaned(fitted.apply(inpaint(half, own) if (own != kept).any() else half) * own, own))
-    for result in results if spin == 0 else ():
+    for result in results if maps.shape[1] == 1 else ():
         remove_mean(result.cmb, result.kept)
     return results

@@ -43,7 +43,8 @@ class Spectra:
 def spectra(prediction: Prediction, *, mask: np.ndarray | None = None) -> Spectra | None:
     """The `auto` spectrum and, given halves, their `cross` spectrum, which has no noise bias, and the `noise`.
 
-    `mask` cuts more sky than the cleaning did. Q or U alone has no spectrum.
+    For Q and U, `nulled_cross` has no foreground bias either. `mask` cuts more sky than the cleaning did.
+    Q or U alone has no spectrum.
     """
     if prediction.fields in ("Q", "U"):
         return None
@@ -53,8 +54,13 @@ def spectra(prediction: Prediction, *, mask: np.ndarray | None = None) -> Spectr
     if prediction.halves:
         maps["noise"] = (maps["half0"] - maps["half1"]) / 2
         pairs |= {"cross": ("half0", "half1"), "noise": ("noise", "noise")}
-    fwhm_arcmin = prediction.instrument.target_fwhm_arcmin
-    return band_powers(maps, pairs, narrowed(kept, mask), fwhm_arcmin=fwhm_arcmin, pixel_window=prediction.pixel_window)
+    for i, half in enumerate(prediction.nulled_halves):
+        maps[f"nulled{i}"], pairs[f"nulled{i}"] = half, (f"nulled{i}", f"half{1 - i}")
+    fwhm_arcmin, kept = prediction.instrument.target_fwhm_arcmin, narrowed(kept, mask)
+    found = band_powers(maps, pairs, kept, fwhm_arcmin=fwhm_arcmin, pixel_window=prediction.pixel_window)
+    if found and prediction.nulled_halves:
+        found.curves["nulled_cross"] = (found.curves.pop("nulled0") + found.curves.pop("nulled1")) / 2
+    return found
 
 
 def narrowed(kept: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

@@ -34,14 +34,13 @@ def latitude_figure(scores: Mapping[str, Scores], inputs: Mapping[str, list[floa
     return figure
 
 
-def spectrum_figure(spectra: Mapping[str, Any], *, splits: bool = False) -> Figure:
-    """Mean true and recovered spectra above their difference, from the cleaned maps or from two `splits` of them."""
+def spectrum_figure(spectra: Mapping[str, Any], *, splits: str = "") -> Figure:
+    """Mean true and recovered spectra above their difference, from the cleaned maps or from a kind of `splits`."""
     figure, grid = chart(2, len(spectra), height=5, sharex=True, height_ratios=(3, 2))
     for (top, bottom), (name, spectrum) in zip(grid.T, spectra.items(), strict=True):
-        curves = spectrum["splits"] if splits else spectrum
-        ell, true, bias, scatter = (
-            _array(curves[key]) for key in ("ell", "true_dl_uk2", "bias_dl_uk2", "scatter_dl_uk2")
-        )
+        curves = spectrum[splits] if splits else spectrum
+        spread = "error_dl_uk2" if splits else "scatter_dl_uk2"
+        ell, true, bias, scatter = (_array(curves[key]) for key in ("ell", "true_dl_uk2", "bias_dl_uk2", spread))
         lines = {"true": top.plot(ell, true, color=INK, linewidth=1.2 if splits else 2.2)[0]}
         if splits:
             marks = {"fmt": "o", "markersize": 3, "linewidth": 1, "color": COLOURS[0]}

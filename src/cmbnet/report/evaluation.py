@@ -132,10 +132,17 @@ def _spectra(page: Page, metrics: Metrics) -> None:
     if splits := next(iter(views[view].values())).get("splits"):
         page.figure(
             "splits",
-            curves.spectrum_figure(views[view], splits=True),
+            curves.spectrum_figure(views[view], splits="splits"),
             f"The same without noise bias{', inside the mask' if view == 'masked' else ''}: two halves of the data are "
             f"cleaned apart and crossed, on {splits['skies']} skies. "
-            "Error bars are the scatter of one sky's difference from its truth.",
+            "Error bars are one sky's: cosmic variance, and the scatter about its own truth.",
+        )
+    if "nulled_splits" in next(iter(views[view].values())):
+        page.figure(
+            "nulled_splits",
+            curves.spectrum_figure(views[view], splits="nulled_splits"),
+            "The same without foreground bias too: each cleaned half is crossed with a map of the other half from "
+            "which the foregrounds are nulled, at the price of noise. The checks of EE and BB use these.",
         )
     page.figure("bias", curves.bias_figure(methods), "The mean over the test skies, with the noise that is left.")
     page.figure(

@@ -18,7 +18,12 @@ from cmbnet.sphere.transforms import nside_of
 from cmbnet.units import pixel_arcmin
 
 _REGIONS = {"all": "common sky", "high_latitude": "|b| > 20°", "mask": "analysis mask"}
-_CURVES = {"auto": "cleaned map, noise included", "cross": "half 1 × half 2", "noise": "noise, from the halves"}
+_CURVES = {
+    "auto": "cleaned map, noise included",
+    "cross": "half 1 × half 2",
+    "noise": "noise, from the halves",
+    "nulled_cross": "each half × the other, foregrounds nulled",
+}
 
 
 def key_figures(metrics: Mapping[str, Any]) -> dict[str, Cell]:

@@ -1,0 +1,55 @@
+"""Two data splits cleaned for the least foreground, not the least variance.
+
+A map of least variance keeps foregrounds that are about as strong as its noise. They are common to both splits, so
+they bias the cross-spectrum. Crossing it instead with these noisier maps of the other split leaves neither bias.
+"""
+
+import numpy as np
+
+from cmbnet.ilc.channels import Channels, band_alm
+from cmbnet.ilc.harmonic import covariance, harmonic_weights, subtract
+from cmbnet.sphere.masks import apodize
+from cmbnet.sphere.transforms import analysis, lmax_of, nside_of, synthesis
+
+_NOISE_SHARE = 0.1  # left in the covariance, which chance could otherwise make indefinite
+_BRIGHT_LMAX = 300  # below this, B modes show the main foreground's spectrum far above the noise and the CMB
+_TAPER_DEG = 3.0
+
+
+def nulled_halves(
+    first: np.ndarray, second: np.ndarray, beams: np.ndarray, target_beam: np.ndarray, kept: np.ndarray
+) -> list[np.ndarray]:
+    """A (stokes, pixel) map of Q and U from each of two splits of two bands or more. The rest is as in `ilc.clean`."""
+    nside, lmax, mask = nside_of(kept), target_beam.size - 1, None if kept.all() else kept
+    mean, noise = (band_alm((first + sign * second) / 2, mask, lmax) for sign in (1, -1))
+    channels = Channels(mean, beams, target_beam)
+    mean_channels, noise_channels = channels.split(mean), channels.split(noise)
+    taper = None if mask is None else apodize(mask, _TAPER_DEG).astype(np.float32)
+    total_sums, noise_sums = (_tapered_covariance(*each, taper) for each in (mean_channels, noise_channels))
+
+    sums = total_sums - (1 - _NOISE_SHARE) * noise_sums + _main_foreground(total_sums, noise_sums, channels.share)
+    weights = harmonic_weights(sums, 1.0 if taper is None else float(np.mean(taper**2)))
+    signal, difference = (synthesis(subtract(*each, weights), nside) * kept for each in (mean_channels, noise_channels))
+    return [signal + difference, signal - difference]
+
+
+def _tapered_covariance(reference: np.ndarray, free: np.ndarray, taper: np.ndarray | None) -> np.ndarray:
+    """Beams that reach over the cut leave some CMB in the CMB-free channels, which mustn't be fitted."""
+    if taper is None:
+        return covariance(reference, free)
+    maps = synthesis(np.concatenate([reference[None], free]), nside_of(taper))
+    alm = analysis(maps * taper, lmax_of(reference))
+    return covariance(alm[0], alm[1:])
+
+
+def _main_foreground(total_sums: np.ndarray, noise_sums: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Sums for the brightest foreground, were it as far above the noise at every ℓ as it is on large scales.
+
+    On small scales it is too faint for its spectrum to be measured, and still bright enough to bias BB.
+    """
+    bright, noise = (sums[-1, : _BRIGHT_LMAX + 1].sum(axis=0) for sums in (total_sums - noise_sums, noise_sums))
+    powers, axes = np.linalg.eigh(bright[1:, 1:])
+    axis = axes[:, -1]
+    spectrum = bright[:, 1:] @ axis / np.sqrt(max(powers[-1], axis @ noise[1:, 1:] @ axis, 1e-100))
+    seen = spectrum * np.vstack([np.ones(share.shape[1]), share]).T
+    return seen[:, :, None] * seen[:, None] * noise_sums[..., :1, :1] / (noise[0, 0] + 1e-100)
