@@ -126,6 +126,8 @@ def test_an_unfamiliar_sky_is_flagged_and_its_errors_grow(model):
     odd = model.clean(maps)
     assert odd.outside[disc].all() and usual.outside.mean() < 0.25
     assert (odd.sigma[0, disc] > 2 * usual.sigma[0, disc]).all()
+    ilc = Frontend(model.survey.observed, 16, FirstStep())(maps, odd.kept)[0, 0]
+    assert np.ptp((odd.cmb[0] - ilc)[disc]) < 0.01 < np.std(odd.cmb[0] - ilc)
 
 
 def test_maps_of_the_wrong_shape_are_refused(model):

@@ -205,7 +205,7 @@ def test_a_format_2_checkpoint_still_gives_its_map():
 
 
 def test_a_format_1_run_carries_on_only_with_the_ilc_that_it_began_with(tiny, data_dir, tmp_path):
-    began = "model.network.ilc={first_peak:100,large_scale_freedom:1.5,lean:false}"
+    began = "model.network.ilc={first_peak:100,large_scale_freedom:1.5,lean:false,fallback:false}"
     train(tiny(began), tmp_path, data_dir=data_dir)
     record = json.loads((tmp_path / "run.json").read_bytes())
     del record["model"]["network"]["ilc"]

@@ -3,7 +3,7 @@ name: hybrid
 network:
   kind: hybrid
   channels: [32, 48, 64]
-  ilc: {first_peak: 60, large_scale_freedom: 0.7, freedom: 1.5, lean: true}
+  ilc: {first_peak: 60, large_scale_freedom: 0.7, freedom: 1.5, lean: true, fallback: true}
   crop: 64
   mixed_precision: true
 loss: huber

@@ -38,7 +38,8 @@ class View:
         self.noise = open_noise(survey, data_dir)
         self.skies = open_skies(survey, split, data_dir)
 
-        recipe = {"version": _VIEW_VERSION, "instrument": digest(survey.observed.plain()), "ilc": ilc.plain()}
+        recipe = {"version": _VIEW_VERSION, "instrument": digest(survey.observed.plain())}
+        recipe["ilc"] = ilc.model_dump(exclude={"fallback"})
         recipe |= {key: digest(survey.plain()[key]) for key in ("mask", "noise")}
         tile = (self.frontend.n_channels + 1, len(survey.stokes), *self.layout.tile_shape)
         self.store = Store(

@@ -8,7 +8,7 @@ from cmbnet.nets.settings import FirstStep, NetworkSettings
 from cmbnet.settings import Settings
 from cmbnet.simulation.survey import Survey
 
-_FORMAT_1_ILC = FirstStep(first_peak=100, large_scale_freedom=1.5, freedom=1.5, lean=False)
+_FORMAT_1_ILC = FirstStep(first_peak=100, large_scale_freedom=1.5, freedom=1.5, lean=False, fallback=False)
 
 
 class Recipe(Settings):
