@@ -53,8 +53,8 @@ def one_size(nside, fields, *, peer):
         (read, broom, write, score), peak = api("plain_pipeline", survey, files)
         row("BROOM's needlet ILC", None, (broom, peak))
         print(f"  arrays to array, against BROOM: hybrid {broom / clean:.1f}x, nilc {broom / nilc:.1f}x")
-        print(f"  cmbnet predict, against healpy and BROOM with no report: {(read + broom + write) / predict:.1f}x")
-        print(f"  evaluate(), against BROOM and healpy's spectra: {2 * (read + broom + score) / evaluate:.1f}x")
+        print(f"  cmbnet predict, against healpy and BROOM with no report: {(read + broom + write) / predict:.2f}x")
+        print(f"  evaluate(), against BROOM and healpy's spectra: {2 * (read + broom + score) / evaluate:.2f}x")
 
     plain, _ = api("plain_load", survey, files)
     for name, steps in (("hybrid", 100), ("unet5", 2), ("unet8", 2)):
