@@ -20,6 +20,7 @@ from cmbnet.simulation.skies import open_skies
 from cmbnet.training import fit
 from cmbnet.training.data import SkyData
 from cmbnet.training.losses import pixel_loss
+from cmbnet.training.module import Separator
 
 DATA = Path("data")
 
@@ -96,12 +97,12 @@ def plain_load(overrides, files):
 
 
 def load(overrides, steps):
-    """Seconds to read a batch and draw its noise, and for one forward and backward pass on it."""
+    """Seconds to read a batch and draw its noise, and for one optimiser step on it; and the steps that a batch gets."""
     keep_freed_memory()
     run = compose_run([*overrides, "trainer=cpu"])
     data = SkyData(run, DATA)
     network = Network(run.model.network, bands=len(run.survey.observed.bands), fields=run.survey.fields)
-    batch = {}
+    optimizers, batch = Separator(network, run).configure_optimizers(), {}
 
     def read(draw):
         tensors = {name: torch.as_tensor(x) for name, x in data.training[draw].items()}
@@ -110,6 +111,9 @@ def load(overrides, steps):
     def learn():
         estimate = network(batch["images"], batch["kept"])
         pixel_loss(run.model.loss, estimate.cmb - batch["cmb"], estimate.sigma, scale_uk=1.0).mean().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
 
     times = [(seconds(read, draw), seconds(learn)) for draw in range(2 * steps)]
     return *np.mean(times[steps:], axis=0), run.model.repeats
