@@ -170,6 +170,15 @@ def test_nulled_halves_keep_the_cmb_and_lose_a_foreground_that_least_variance_le
     assert response == pytest.approx(1, abs=0.1) and left > 0.35 and abs(still_left) < 0.35 * left
 
 
+def test_nulling_noiseless_halves_ignores_what_the_cut_holds():
+    beams, kept = beams_of(90, 90, 90), galactic_mask(NSIDE)
+    cmb = field(0, beams, stokes=2)
+    maps = np.where(kept, cmb + SED * field(1, beams, stokes=2), np.nan)
+    first, second = nulled_halves(maps, maps, beams, beams[1], kept)
+    np.testing.assert_array_equal(first, second)
+    assert rms(first - cmb[1], kept) < 0.15 * rms(cmb[1], kept)
+
+
 @given(st.integers(2, 6143), st.floats(20, 1000), st.booleans())
 def test_needlet_windows_sum_to_one(lmax, first, merge_top):
     total = sum(np.pad(window, (0, lmax + 1 - window.size)) for window in windows(lmax, first, merge_top=merge_top))

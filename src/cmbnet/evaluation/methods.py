@@ -76,7 +76,7 @@ def network(models: Sequence[Model], survey: Survey) -> Method:
 
 
 def nulled(halves: Sequence[np.ndarray], survey: Survey) -> list[np.ndarray]:
-    """Two splits without foregrounds; none for T, whose spectrum doesn't need them, or for a single band."""
+    """Two splits with foregrounds nulled; none for T, whose spectrum doesn't need them, or for a single band."""
     if survey.fields != "QU" or len(survey.observed.bands) == 1:
         return []
     beams, target = survey.observed.beams(survey.lmax, spin=2), survey.observed.target_beam(survey.lmax, spin=2)

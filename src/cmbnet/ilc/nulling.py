@@ -1,14 +1,14 @@
 """Two data splits cleaned for the least foreground, not the least variance.
 
 A map of least variance keeps foregrounds that are about as strong as its noise. They are common to both splits, so
-they bias the cross-spectrum. Crossing it instead with these noisier maps of the other split leaves neither bias.
+they bias the cross-spectrum. Crossing it instead with these noisier maps of the other split removes most of it.
 """
 
 import numpy as np
 
 from cmbnet.ilc.channels import Channels, band_alm
 from cmbnet.ilc.harmonic import covariance, harmonic_weights, subtract
-from cmbnet.sphere.masks import apodize
+from cmbnet.sphere.masks import apodize, close_pinholes
 from cmbnet.sphere.transforms import analysis, lmax_of, nside_of, synthesis
 
 _NOISE_SHARE = 0.1  # left in the covariance, which chance could otherwise make indefinite
@@ -24,7 +24,7 @@ def nulled_halves(
     mean, noise = (band_alm((first + sign * second) / 2, mask, lmax) for sign in (1, -1))
     channels = Channels(mean, beams, target_beam)
     mean_channels, noise_channels = channels.split(mean), channels.split(noise)
-    taper = None if mask is None else apodize(mask, _TAPER_DEG).astype(np.float32)
+    taper = None if mask is None else apodize(close_pinholes(mask), _TAPER_DEG).astype(np.float32)
     total_sums, noise_sums = (_tapered_covariance(*each, taper) for each in (mean_channels, noise_channels))
 
     sums = total_sums - (1 - _NOISE_SHARE) * noise_sums + _main_foreground(total_sums, noise_sums, channels.share)

@@ -105,8 +105,8 @@ class Hybrid(nn.Module):
         # Nothing vouches for what the network adds to the ILC on a sky that it hasn't seen.
         outside = self.coverage.outside(free)
         sigma = torch.where(outside, torch.hypot(2 * sigma, correction), sigma)
-        if self.cmb_free and self.settings.ilc.fallback:
-            cmb = torch.where(outside, images[:, :1], cmb)
+        if self.cmb_free and self.settings.ilc.fallback and outside.any():
+            cmb = images[:, :1] - self.coverage.trust(free, outside) * correction
         return self.noise_uk * cmb[inside], self.noise_uk * sigma[inside], outside[inside]
 
     def _free(self, images: Tensor) -> Tensor:

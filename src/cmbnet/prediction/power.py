@@ -43,7 +43,7 @@ class Spectra:
 def spectra(prediction: Prediction, *, mask: np.ndarray | None = None) -> Spectra | None:
     """The `auto` spectrum and, given halves, their `cross` spectrum, which has no noise bias, and the `noise`.
 
-    For Q and U, `nulled_cross` has no foreground bias either. `mask` cuts more sky than the cleaning did.
+    For Q and U, `nulled_cross` has far less foreground bias too. `mask` cuts more sky than the cleaning did.
     Q or U alone has no spectrum.
     """
     if prediction.fields in ("Q", "U"):

@@ -141,7 +141,7 @@ def _spectra(page: Page, metrics: Metrics) -> None:
         page.figure(
             "nulled_splits",
             curves.spectrum_figure(views[view], splits="nulled_splits"),
-            "The same without foreground bias too: each cleaned half is crossed with a map of the other half from "
+            "The same with less foreground bias: each cleaned half is crossed with a map of the other half from "
             "which the foregrounds are nulled, at the price of noise. The checks of EE and BB use these.",
         )
     page.figure("bias", curves.bias_figure(methods), "The mean over the test skies, with the noise that is left.")
