@@ -19,6 +19,7 @@ from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.sphere.layout import one_face
 from cmbnet.sphere.masks import galactic_mask
 from cmbnet.sphere.transforms import filter_alm, pixel_sin_latitude, synthesis, white_alm
+from cmbnet.units import cmb_per_rj
 
 NSIDE, LMAX = 32, 64
 SED = np.array([0.4, 1.0, 3.0])[:, None, None]
@@ -35,6 +36,13 @@ def field(seed, beams, *, stokes=1, rms=50.0):
 
 def beams_of(*fwhm_arcmin):
     return np.stack([gaussian_beam(fwhm, LMAX) for fwhm in fwhm_arcmin])
+
+
+def instrument_of(*fwhm_arcmin):
+    """Planck's lowest bands of the default four, with those beams. The second is the target."""
+    planck = load_instrument("planck").select()
+    bands = [band.replace(fwhm_arcmin=fwhm) for band, fwhm in zip(planck.bands, fwhm_arcmin, strict=False)]
+    return planck.replace(bands=bands, target_fwhm_arcmin=fwhm_arcmin[1])
 
 
 def noisy_sky(beams, stokes=1):
@@ -166,7 +174,7 @@ def test_nulled_halves_keep_the_cmb_and_lose_a_foreground_that_least_variance_le
         return cross[0] / cross[1], cross[2] / cross[3]
 
     _, left = shares([fitted.apply(half) for half in halves])
-    response, still_left = shares(nulled_halves(*halves, beams, beams[1], kept))
+    response, still_left = shares(nulled_halves(*halves, instrument_of(120, 90, 60), kept))
     assert response == pytest.approx(1, abs=0.1) and left > 0.35 and abs(still_left) < 0.35 * left
 
 
@@ -174,9 +182,33 @@ def test_nulling_noiseless_halves_ignores_what_the_cut_holds():
     beams, kept = beams_of(90, 90, 90), galactic_mask(NSIDE)
     cmb = field(0, beams, stokes=2)
     maps = np.where(kept, cmb + SED * field(1, beams, stokes=2), np.nan)
-    first, second = nulled_halves(maps, maps, beams, beams[1], kept)
+    first, second = nulled_halves(maps, maps, instrument_of(90, 90, 90), kept)
     np.testing.assert_array_equal(first, second)
     assert rms(first - cmb[1], kept) < 0.15 * rms(cmb[1], kept)
+
+
+def test_nulling_removes_a_radio_source_that_no_weights_would(monkeypatch):
+    rng, instrument = np.random.default_rng(0), instrument_of(150, 130, 120, 120)
+    ghz = np.array([band.ghz for band in instrument.bands])
+
+    def seen(maps, spectrum):
+        smoothed = [hp.smoothing(maps, np.radians(band.fwhm_arcmin / 60), iter=0)[1:] for band in instrument.bands]
+        return np.float32(smoothed) * np.float32(spectrum)[:, None, None]
+
+    point = np.zeros((3, 12 * 64**2))
+    point[1:, 20000] = 120, -90
+    source = seen(point, (ghz / 100) ** -2.4 * cmb_per_rj(ghz))
+    dust = seen(rng.standard_normal(point.shape), [1, 2, 8, 60])
+    halves = dust + rng.standard_normal((2, *source.shape), np.float32)
+
+    def left():
+        """The share of the source that is in the nulled maps."""
+        maps = np.mean(nulled_halves(*(halves + source), instrument, np.ones(point.shape[1], bool)), axis=0)
+        return np.vdot(maps, source[1]) / np.vdot(source[1], source[1])
+
+    subtracted = left()
+    monkeypatch.setattr("cmbnet.ilc.sources._THRESHOLD_SIGMA", np.inf)
+    assert left() > 0.5 and abs(subtracted) < 0.2
 
 
 @given(st.integers(2, 6143), st.floats(20, 1000), st.booleans())

@@ -79,8 +79,7 @@ def nulled(halves: Sequence[np.ndarray], survey: Survey) -> list[np.ndarray]:
     """Two splits with foregrounds nulled; none for T, whose spectrum doesn't need them, or for a single band."""
     if survey.fields != "QU" or len(survey.observed.bands) == 1:
         return []
-    beams, target = survey.observed.beams(survey.lmax, spin=2), survey.observed.target_beam(survey.lmax, spin=2)
-    return nulled_halves(halves[0], halves[1], beams, target, survey.kept())
+    return nulled_halves(halves[0], halves[1], survey.observed, survey.kept())
 
 
 def baseline(name: str, survey: Survey) -> Method:

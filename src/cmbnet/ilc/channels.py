@@ -40,6 +40,11 @@ class Channels:
         self.share = self._inverse * self._ratio
         """(band - 1, ℓ): how much of its band's difference from the reference each CMB-free channel holds."""
 
+    def response(self, spectrum: np.ndarray) -> np.ndarray:
+        """(ℓ, channel): the reference and the CMB-free channels for a (band,) spectrum, less the target beam."""
+        own = spectrum[self.reference]
+        return np.column_stack([np.full(self.share.shape[1], own), self.share.T * (spectrum[self._others] - own)])
+
     def split(self, alm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The reference (stokes, alm) and the CMB-free channels (band - 1, stokes, alm), at the target beam."""
         reference = filter_alm(alm[self.reference], self._to_target)

@@ -56,12 +56,18 @@ def pixel_weights(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
 
 def harmonic_weights(sums: np.ndarray, sky_fraction: float) -> np.ndarray:
     """(stokes, ℓ, channel): the least power around each multipole (Tegmark et al. 2003), in E and B apart."""
+    return regress(with_floor(windowed(sums, sky_fraction)[0]))
+
+
+def windowed(sums: np.ndarray, sky_fraction: float) -> tuple[np.ndarray, np.ndarray]:
+    """The `covariance` summed over a window around each multipole, and the (ℓ,) modes in that window."""
     ell = np.arange(sums.shape[1])
     # ℓ² counts modes, so a Gaussian in it holds as many at every ℓ, until the relative width takes over.
     sigma = np.hypot(MODES * (sums.shape[-1] - 1) / sky_fraction + 1, 2 * RELATIVE_WIDTH * ell**2)
     flat = sums.reshape(*sums.shape[:2], -1)
-    parts = np.array_split(ell, 1 + ell.size // 256)
-    averaged = [
-        np.exp(-0.5 * np.minimum(((at[:, None] ** 2 - ell**2) / sigma[at, None]) ** 2, 200)) @ flat for at in parts
-    ]
-    return regress(with_floor(np.concatenate(averaged, axis=1).reshape(sums.shape)))
+    averaged, modes = [], []
+    for at in np.array_split(ell, 1 + ell.size // 256):
+        window = np.exp(-0.5 * np.minimum(((at[:, None] ** 2 - ell**2) / sigma[at, None]) ** 2, 200))
+        averaged.append(window @ flat)
+        modes.append(window @ (2 * ell + 1))
+    return np.concatenate(averaged, axis=1).reshape(sums.shape), np.concatenate(modes)

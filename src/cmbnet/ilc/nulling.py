@@ -7,30 +7,47 @@ they bias the cross-spectrum. Crossing it instead with these noisier maps of the
 import numpy as np
 
 from cmbnet.ilc.channels import Channels, band_alm
-from cmbnet.ilc.harmonic import covariance, harmonic_weights, subtract
+from cmbnet.ilc.harmonic import covariance, harmonic_weights, subtract, windowed, with_floor
+from cmbnet.ilc.sources import find_sources, radio_spectrum
+from cmbnet.instrument.bands import Instrument
 from cmbnet.sphere.masks import apodize, close_pinholes
-from cmbnet.sphere.transforms import analysis, lmax_of, nside_of, synthesis
+from cmbnet.sphere.transforms import analysis, filter_alm, lmax_of, nside_of, synthesis
 
 _NOISE_SHARE = 0.1  # left in the covariance, which chance could otherwise make indefinite
 _BRIGHT_LMAX = 300  # below this, B modes show the main foreground's spectrum far above the noise and the CMB
 _TAPER_DEG = 3.0
 
 
-def nulled_halves(
-    first: np.ndarray, second: np.ndarray, beams: np.ndarray, target_beam: np.ndarray, kept: np.ndarray
-) -> list[np.ndarray]:
-    """A (stokes, pixel) map of Q and U from each of two splits of two bands or more. The rest is as in `ilc.clean`."""
-    nside, lmax, mask = nside_of(kept), target_beam.size - 1, None if kept.all() else kept
+def nulled_halves(first: np.ndarray, second: np.ndarray, instrument: Instrument, kept: np.ndarray) -> list[np.ndarray]:
+    """A (stokes, pixel) map of Q and U from each of two (band, stokes, pixel) splits of two bands or more."""
+    nside, mask = nside_of(kept), None if kept.all() else kept
+    lmax = 3 * nside - 1
+    target_beam = instrument.target_beam(lmax, spin=2)
     mean, noise = (band_alm((first + sign * second) / 2, mask, lmax) for sign in (1, -1))
-    channels = Channels(mean, beams, target_beam)
+    channels = Channels(mean, instrument.beams(lmax, spin=2), target_beam)
     mean_channels, noise_channels = channels.split(mean), channels.split(noise)
     taper = None if mask is None else apodize(close_pinholes(mask), _TAPER_DEG).astype(np.float32)
     total_sums, noise_sums = (_tapered_covariance(*each, taper) for each in (mean_channels, noise_channels))
 
-    sums = total_sums - (1 - _NOISE_SHARE) * noise_sums + _main_foreground(total_sums, noise_sums, channels.share)
-    weights = harmonic_weights(sums, 1.0 if taper is None else float(np.mean(taper**2)))
-    signal, difference = (synthesis(subtract(*each, weights), nside) * kept for each in (mean_channels, noise_channels))
-    return [signal + difference, signal - difference]
+    sums = total_sums + _main_foreground(total_sums, noise_sums, channels.share)
+    sky_fraction = 1.0 if taper is None else float(np.mean(taper**2))
+    weights = harmonic_weights(sums - (1 - _NOISE_SHARE) * noise_sums, sky_fraction)
+
+    source = target_beam[:, None] * channels.response(radio_spectrum(np.array([band.ghz for band in instrument.bands])))
+    source[:2] = 0
+    source_left = source[:, 0] - (weights * source[:, 1:]).sum(axis=-1)
+    half_sums, modes = windowed(sums + noise_sums, sky_fraction)
+    power = with_floor(half_sums.mean(axis=0) / modes[:, None, None])[:, 1:, 1:]
+    halves = []
+    for sign in (1, -1):
+        reference, free = (own + sign * other for own, other in zip(mean_channels, noise_channels, strict=True))
+        alm = subtract(reference, free, weights)
+        # One CMB-free channel can't tell a source from dust. Each split finds its own, so their noises stay apart.
+        if len(free) > 1:
+            searched = kept if taper is None else kept & (taper >= 0.1 * taper[kept].max())
+            alm -= filter_alm(find_sources(free, source[:, 1:], power, searched), source_left)
+        halves.append(synthesis(alm, nside) * kept)
+    return halves
 
 
 def _tapered_covariance(reference: np.ndarray, free: np.ndarray, taper: np.ndarray | None) -> np.ndarray:

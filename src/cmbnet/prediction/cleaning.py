@@ -136,7 +136,7 @@ def predict(
     nulled = []
     if splits and fields == "QU" and len(stack) > 1:
         common = cleaned.kept & parts[0].kept & parts[1].kept
-        nulled = nulled_halves(splits[0], splits[1], *_beams(instrument, stack), common)
+        nulled = nulled_halves(splits[0], splits[1], instrument, common)
     return Prediction(cleaned, fields, name, instrument, pixel_window, tuple(parts), provenance, tuple(nulled))
 
 
@@ -160,16 +160,13 @@ def _band_maps(maps: np.ndarray | Sequence[np.ndarray], instrument: Instrument) 
     return stack
 
 
-def _beams(instrument: Instrument, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    lmax, spin = 3 * nside_of(maps) - 1, 2 * (maps.shape[1] - 1)
-    return instrument.beams(lmax, spin=spin), instrument.target_beam(lmax, spin=spin)
-
-
 def _combine(
     maps: np.ndarray, halves: list[np.ndarray], instrument: Instrument, method: str, kept: np.ndarray
 ) -> list[Cleaned]:
     """The ILC of the maps, then of each half with the same weights."""
-    fitted = ilc.fit(maps, *_beams(instrument, maps), method=method, mask=kept)
+    lmax, spin = 3 * nside_of(maps) - 1, 2 * (maps.shape[1] - 1)
+    beams, target_beam = instrument.beams(lmax, spin=spin), instrument.target_beam(lmax, spin=spin)
+    fitted = ilc.fit(maps, beams, target_beam, method=method, mask=kept)
     results = [Cleaned(fitted.cmb, kept)]
     for half in halves:
         own = kept & usable_pixels(half)
