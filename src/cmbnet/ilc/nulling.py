@@ -15,6 +15,8 @@ from cmbnet.sphere.transforms import analysis, filter_alm, lmax_of, nside_of, sy
 
 _NOISE_SHARE = 0.1  # left in the covariance, which chance could otherwise make indefinite
 _BRIGHT_LMAX = 300  # below this, B modes show the main foreground's spectrum far above the noise and the CMB
+_FAINT_SOURCES_UK2 = 5e-6
+"""C_ℓ at 100 GHz: 40 times that of sources too faint to find, as their bias doesn't average down like noise."""
 _TAPER_DEG = 3.0
 
 
@@ -31,21 +33,22 @@ def nulled_halves(first: np.ndarray, second: np.ndarray, instrument: Instrument,
 
     sums = total_sums + _main_foreground(total_sums, noise_sums, channels.share)
     sky_fraction = 1.0 if taper is None else float(np.mean(taper**2))
-    weights = harmonic_weights(sums - (1 - _NOISE_SHARE) * noise_sums, sky_fraction)
-
     source = target_beam[:, None] * channels.response(radio_spectrum(np.array([band.ghz for band in instrument.bands])))
     source[:2] = 0
+    faint = _FAINT_SOURCES_UK2 * sky_fraction * np.einsum("l,li,lj->lij", 2 * np.arange(lmax + 1) + 1, source, source)
+    weights = harmonic_weights(sums - (1 - _NOISE_SHARE) * noise_sums + faint, sky_fraction)
+
     source_left = source[:, 0] - (weights * source[:, 1:]).sum(axis=-1)
     half_sums, modes = windowed(sums + noise_sums, sky_fraction)
-    power = with_floor(half_sums.mean(axis=0) / modes[:, None, None])[:, 1:, 1:]
+    half_power = with_floor(half_sums.mean(axis=0) / modes[:, None, None])[:, 1:, 1:]
+    searched = kept if taper is None else kept & (taper >= 0.1 * taper.max())
     halves = []
     for sign in (1, -1):
         reference, free = (own + sign * other for own, other in zip(mean_channels, noise_channels, strict=True))
         alm = subtract(reference, free, weights)
         # One CMB-free channel can't tell a source from dust. Each split finds its own, so their noises stay apart.
         if len(free) > 1:
-            searched = kept if taper is None else kept & (taper >= 0.1 * taper[kept].max())
-            alm -= filter_alm(find_sources(free, source[:, 1:], power, searched), source_left)
+            alm -= filter_alm(find_sources(free, source[:, 1:], half_power, searched), source_left)
         halves.append(synthesis(alm, nside) * kept)
     return halves
 

@@ -15,8 +15,8 @@ _SURROUNDINGS_NSIDE = 16  # a source must stand out of its pixel of this size, a
 
 
 def radio_spectrum(ghz: np.ndarray) -> np.ndarray:
-    """A typical source in µK_CMB, at an arbitrary flux."""
-    return (ghz / 100) ** _INDEX * cmb_per_rj(ghz)
+    """A typical source, of 1 µK_CMB at 100 GHz."""
+    return (ghz / 100) ** _INDEX * cmb_per_rj(ghz) / cmb_per_rj(100)
 
 
 def find_sources(free: np.ndarray, seen: np.ndarray, power: np.ndarray, searched: np.ndarray) -> np.ndarray:
