@@ -34,7 +34,7 @@ class FirstStep(NeedletSettings):
     This saves a third of the time. It applies only where it costs little: to well-sampled beams of similar widths.
     """
     fallback: bool = True
-    """Leave the ILC uncorrected where the sky is outside what training covered."""
+    """Fade to the uncorrected ILC where the sky is outside what training covered."""
 
 
 class HybridSettings(Settings):

@@ -165,12 +165,12 @@ def _combine(
 ) -> list[Cleaned]:
     """The ILC of the maps, then of each half with the same weights."""
     lmax, spin = 3 * nside_of(maps) - 1, 2 * (maps.shape[1] - 1)
-    beams, target_beam = instrument.beams(lmax, spin=spin), instrument.target_beam(lmax, spin=spin)
-    fitted = ilc.fit(maps, beams, target_beam, method=method, mask=kept)
+    beams, target = instrument.beams(lmax, spin=spin), instrument.target_beam(lmax, spin=spin)
+    fitted = ilc.fit(maps, beams, target, method=method, mask=kept)
     results = [Cleaned(fitted.cmb, kept)]
     for half in halves:
         own = kept & usable_pixels(half)
         results.append(Cleaned(fitted.apply(inpaint(half, own) if (own != kept).any() else half) * own, own))
-    for result in results if maps.shape[1] == 1 else ():
+    for result in results if spin == 0 else ():
         remove_mean(result.cmb, result.kept)
     return results
