@@ -37,17 +37,17 @@ class Channels:
         self._ratio = self._ratio.clip(-1e6, 1e6)
         # 1 / ratio, rolled off to zero as the ratio goes there.
         self._inverse = self._ratio**3 / (self._ratio**4 + MAX_GAIN**-4)
-        self.share = self._inverse * self._ratio
-        """(band - 1, ℓ): how much of its band's difference from the reference each CMB-free channel holds."""
+        self.share = np.vstack([np.ones(ell.size), self._inverse * self._ratio])
+        """(channel, ℓ): one for the reference, then how much of its band's difference from it each channel holds."""
 
     def response(self, spectrum: np.ndarray) -> np.ndarray:
         """(ℓ, channel): the reference and the CMB-free channels for a (band,) spectrum, less the target beam."""
         own = spectrum[self.reference]
-        return np.column_stack([np.full(self.share.shape[1], own), self.share.T * (spectrum[self._others] - own)])
+        return self.share.T * np.append(own, spectrum[self._others] - own)
 
     def split(self, alm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The reference (stokes, alm) and the CMB-free channels (band - 1, stokes, alm), at the target beam."""
         reference = filter_alm(alm[self.reference], self._to_target)
         free = filter_alm(alm[self._others], (self._inverse * self._to_target)[:, None])
-        free -= filter_alm(reference, self.share[:, None])
+        free -= filter_alm(reference, self.share[1:, None])
         return reference, free

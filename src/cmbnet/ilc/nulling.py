@@ -71,5 +71,5 @@ def _main_foreground(total_sums: np.ndarray, noise_sums: np.ndarray, share: np.n
     powers, axes = np.linalg.eigh(bright[1:, 1:])
     axis = axes[:, -1]
     spectrum = bright[:, 1:] @ axis / np.sqrt(max(powers[-1], axis @ noise[1:, 1:] @ axis, 1e-100))
-    seen = spectrum * np.vstack([np.ones(share.shape[1]), share]).T
+    seen = spectrum * share.T
     return seen[:, :, None] * seen[:, None] * noise_sums[..., :1, :1] / (noise[0, 0] + 1e-100)
