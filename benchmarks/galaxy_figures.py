@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from cmbnet.cli.config import group
-from cmbnet.files import replacing
+from cmbnet.io.atomic import replacing
 from cmbnet.report import galaxy
 from cmbnet.sky.settings import Randomization, Sky
 

@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from cmbnet.cleaners.checkpoint import read_checkpoint
 from cmbnet.cli.config import choices
 from cmbnet.cli.main import COMMANDS, main
 from cmbnet.cli.overrides import quote_override
 from cmbnet.inference import load_model
-from cmbnet.training.checkpoint import read_checkpoint
 from cmbnet.training.crops import View
 
 TINY = ["nside=16", "skies.train=4", "skies.val=3", "skies.test=2"]

@@ -14,14 +14,14 @@ import numpy as np
 import pytest
 
 from cmbnet import ilc
+from cmbnet.cleaners.protocol import Cleaned
 from cmbnet.cli import compare as compare_command
 from cmbnet.cli import evaluate as evaluate_command
 from cmbnet.errors import CmbnetError
 from cmbnet.evaluation import evaluate
 from cmbnet.evaluation.scorer import BOOSTED_POWER
-from cmbnet.files import write_json
-from cmbnet.inference import Cleaned
 from cmbnet.instrument.bands import Band, Instrument
+from cmbnet.io.atomic import write_json
 from cmbnet.report.evaluation import write_evaluation
 from cmbnet.report.runs import read_runs
 from cmbnet.simulation.noise import open_noise

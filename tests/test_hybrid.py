@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
+from cmbnet.cleaners.frontend import Frontend
 from cmbnet.errors import CmbnetError
 from cmbnet.inference import load_model
 from cmbnet.instrument.files import load_instrument
 from cmbnet.nets.filters import blur
-from cmbnet.nets.frontend import Frontend
 from cmbnet.nets.settings import FirstStep
 from cmbnet.rng import generator
 from cmbnet.simulation.noise import open_noise
@@ -65,7 +65,7 @@ def test_the_lean_first_step_is_nearly_as_good_as_the_full_one(tiny, monkeypatch
         return np.std((channels[0] - cmb)[0, caps])
 
     lean, full = error(True), error(False)
-    monkeypatch.setattr("cmbnet.nets.frontend.ALIASED_STEP", 0.0)
+    monkeypatch.setattr("cmbnet.cleaners.frontend.ALIASED_STEP", 0.0)
     assert lean < 1.25 * full < error(True)
 
 

@@ -9,9 +9,10 @@ import pytest
 import yaml
 from astropy.io import fits
 
+from cmbnet.cleaners.protocol import Cleaned
 from cmbnet.cli.main import main
 from cmbnet.errors import CmbnetError
-from cmbnet.inference import Cleaned, Model
+from cmbnet.inference import Model
 from cmbnet.instrument.files import load_instrument
 from cmbnet.prediction import Prediction, compare, predict, spectra
 from cmbnet.simulation.survey import Survey
@@ -94,7 +95,7 @@ def test_the_command_writes_a_map_metrics_and_a_report(folder, tmp_path):
 
 
 def test_a_network_is_scored_beside_an_ilc(folder, toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("cmbnet.cli.predict_job.load_model", lambda path: untrained(toy, "hybrid", "U"))
+    monkeypatch.setattr("cmbnet.prediction.job.load_model", lambda path: untrained(toy, "hybrid", "U"))
     options = ("ckpt=run", f"reference={folder}/truth.fits", "reference_unit=mK", "baselines=[hilc]")
     metrics = command(folder, tmp_path, *options, method="null")
     u, header = hp.read_map(tmp_path / "cmb.fits", h=True)

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cmbnet.cleaners.frontend import Frontend
+from cmbnet.cleaners.protocol import Cleaned, Fitted
+from cmbnet.cleaners.running import run_cleaner
 from cmbnet.errors import CmbnetError
-from cmbnet.nets.frontend import Frontend
 from cmbnet.nets.settings import HybridSettings
-from cmbnet.resources import keep_freed_memory
+from cmbnet.observations import Observations, observe
 from cmbnet.simulation.survey import Survey
 from cmbnet.sphere.layout import faces, padded_face
-from cmbnet.sphere.levels import remove_mean, remove_zero_levels
-from cmbnet.sphere.masks import usable_pixels
+from cmbnet.sphere.levels import remove_zero_levels
 from cmbnet.training.settings import Run
 
 if TYPE_CHECKING:
@@ -25,51 +26,28 @@ _HALO = 32  # pixels of the neighbouring faces that the hybrid sees around each 
 
 
 @dataclass(frozen=True)
-class Cleaned:
-    """A cleaned sky: (field, pixel) RING maps in µK_CMB at the target beam, which are zero where not `kept`."""
-
-    cmb: np.ndarray
-    kept: np.ndarray
-    sigma: np.ndarray | None = None
-    """The 1σ error of each pixel, if the model gives one."""
-    outside: np.ndarray | None = None
-    """(pixel,): where the sky is unlike any in training, if the model can tell."""
-
-
-@dataclass(frozen=True)
 class Model:
     """A trained network, with the survey that it was trained for."""
 
     name: str
     survey: Survey
     provenance: dict[str, Any]
-    network: "Network"
+    network: Network
 
     def clean(self, maps: np.ndarray, *, mask: np.ndarray | None = None) -> Cleaned:
         """Clean (band, stokes, pixel) maps, or (band, pixel) ones of T, that have the bands' own beams.
 
         Pixels where `mask` is false, and those that are NaN or UNSEEN in any band, are left out. The bands' zero
-        levels don't matter, and the cleaned T map has zero mean. Like training, this calls `keep_freed_memory`.
+        levels don't matter, and the cleaned T map has zero mean.
         """
         survey = self.survey
-        maps = np.asarray(maps, np.float32)
-        maps = maps[:, None] if maps.ndim == 2 else maps
-        shape = (len(survey.observed.bands), len(survey.stokes), 12 * survey.nside**2)
-        if maps.shape != shape:
-            raise CmbnetError(f"this model takes (band, stokes, pixel) maps of shape {shape}, not {maps.shape}")
-        keep_freed_memory()
-        kept = self._kept & usable_pixels(maps)
-        if mask is not None:
-            if np.shape(mask) != kept.shape:
-                raise CmbnetError(f"the mask has shape {np.shape(mask)}, and the maps have {kept.size} pixels")
-            kept &= np.asarray(mask) > 0.5
-        if not kept.any():
-            raise CmbnetError("no usable pixel lies in the region that this model was trained for")
+        observations = observe(maps, survey.observed, mask=mask, nside=survey.nside, fields=survey.fields)
+        return run_cleaner(self, observations.within(self._kept)).cleaned
 
-        cleaned = self._by_face(maps, kept) if self.network.settings.kind == "hybrid" else self._whole(maps, kept)
-        if survey.fields == "T":
-            remove_mean(cleaned.cmb, kept)
-        return cleaned
+    def fit(self, observations: Observations) -> Fitted:
+        """The `Cleaner` protocol. The observations are of this model's bands and Nside, and within its region."""
+        clean = self._by_face if self.network.settings.kind == "hybrid" else self._whole
+        return Fitted(clean(observations))
 
     @cached_property
     def _kept(self) -> np.ndarray:
@@ -80,18 +58,18 @@ class Model:
         assert isinstance(self.network.settings, HybridSettings)
         return Frontend(self.survey.observed, self.survey.nside, self.network.settings.ilc, spin=self.survey.spin)
 
-    def _whole(self, maps: np.ndarray, kept: np.ndarray) -> Cleaned:
+    def _whole(self, observations: Observations) -> Cleaned:
         from cmbnet.sphere.inpaint import inpaint
 
-        layout = self.survey.layout()
+        maps, kept, layout = observations.maps, observations.kept, self.survey.layout()
         if (kept != self._kept).any():  # this network has seen no hole but its own mask's
             maps = inpaint(maps, kept)
         cmb, _, _ = self._estimate(layout.flatten(remove_zero_levels(maps, self._kept)), layout.flatten(self._kept))
         return Cleaned(layout.unflatten(cmb) * kept, kept)
 
-    def _by_face(self, maps: np.ndarray, kept: np.ndarray) -> Cleaned:
-        nside = self.survey.nside
-        channels = self._frontend(maps, kept)
+    def _by_face(self, observations: Observations) -> Cleaned:
+        nside, kept = self.survey.nside, observations.kept
+        channels = self._frontend(observations)
         fields = len(self.survey.fields)
         cmb, sigma = np.zeros((2, fields, kept.size), np.float32)
         outside = np.zeros((1, kept.size), bool)
@@ -131,8 +109,8 @@ def load_model(path: Path | str, *, device: str | None = None) -> Model:
 
     import torch
 
+    from cmbnet.cleaners.checkpoint import read_checkpoint
     from cmbnet.nets.network import Network
-    from cmbnet.training.checkpoint import read_checkpoint
 
     checkpoint = read_checkpoint(path)
     record = checkpoint["cmbnet"]

@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from cmbnet.errors import CmbnetError
-from cmbnet.files import replacing
+from cmbnet.io.atomic import replacing
 from cmbnet.resources import require_disk
 
 FORMAT_VERSION = 1
@@ -228,7 +228,7 @@ def _read_description(path: Path) -> dict[str, Any]:
                 f"{path} has store format {found['format']} and this cmbnet reads {FORMAT_VERSION}: upgrade cmbnet"
             )
         return {key: found[key] for key in ("format", "recipe", "length", "arrays")}
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
         raise CmbnetError(
             f"{path} is not a cmbnet store, or its {_METADATA} is damaged: use another folder, or delete this one"
         ) from None

@@ -5,13 +5,11 @@ from typing import Any
 import yaml
 
 from cmbnet.errors import CmbnetError
-from cmbnet.files import CONF
 from cmbnet.instrument.files import load_instrument
-from cmbnet.settings import Settings
+from cmbnet.settings import CONF, Settings
 from cmbnet.simulation.noise import load_noise
 from cmbnet.simulation.survey import Region, Survey
 from cmbnet.sphere.packed import PackedMap
-from cmbnet.training.settings import Run
 
 
 def choices(name: str) -> list[str]:
@@ -56,17 +54,6 @@ def build_survey(config: dict[str, Any]) -> Survey:
     if survey.mask is not None and not survey.kept().any():
         raise CmbnetError(f"mask={named.mask} leaves nothing of region={named.region}")
     return survey
-
-
-def build_run(config: dict[str, Any]) -> Run:
-    """The run of a `train` configuration. The scale gives the steps and the batch that the model leaves open."""
-    model = dict(config["model"])
-    if budgets := config["scale"]["budgets"].get(model["name"]):
-        budget = budgets["full" if config["region"] == "full" else "patch"]
-        model |= {key: value for key, value in budget.items() if model[key] is None}
-    return Run.parse(
-        {"survey": build_survey(config), "model": model} | {key: config[key] for key in ("trainer", "labels")}
-    )
 
 
 def describe(survey: Survey) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, field_validator
 
 from cmbnet.errors import CmbnetError
-from cmbnet.ilc import METHODS, Method
+from cmbnet.ilc import METHODS, IlcName
 from cmbnet.resources import keep_freed_memory
 from cmbnet.settings import Settings
 from cmbnet.sky.settings import Sky
@@ -24,7 +24,7 @@ class Options(Settings):
     sky: Sky | None = None
     skies: Annotated[int, Field(ge=2)] | None
     paired_skies: PairedSkies
-    baselines: tuple[Method, ...]
+    baselines: tuple[IlcName, ...]
     mask: str | None
     analysis_mask: str
     seed: NonNegativeInt | None

@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from cmbnet.cli.overrides import quote, quote_override
 from cmbnet.errors import CmbnetError
-from cmbnet.files import CONF
+from cmbnet.settings import CONF
 
 if TYPE_CHECKING:
     from cmbnet.training.settings import Run
@@ -39,7 +39,7 @@ def launch(command: str, arguments: list[str]) -> None:
             overrides += _sweep_folders(command, overrides)
         quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", f"hydra.job.name={command}"]
         sys.argv = [f"cmbnet {command}", *quiet, *overrides, *flags]
-        hydra.main(config_path=str(CONF), config_name=command, version_base="1.3")(_job)()
+        hydra.main(config_path=str(CONF), config_name=command)(_job)()
     except (HydraException, OmegaConfBaseException) as error:
         raise CmbnetError(_one_line(error, command)) from None
 
@@ -77,11 +77,11 @@ def _check_every_run(overrides: list[str]) -> None:
         compose_run(list(combination))
 
 
-def compose_run(overrides: list[str]) -> "Run":
+def compose_run(overrides: list[str]) -> Run:
     """The settings that `cmbnet train` would run with these overrides, for `cmbnet.training.fit.train`."""
-    from cmbnet.cli.config import build_run
+    from cmbnet.cli.train import build_run
 
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with hydra.initialize_config_dir(str(CONF)):
         composed = hydra.compose("train", overrides, return_hydra_config=True)
     chosen = composed.hydra.runtime.choices
     composed.labels = {name: chosen[name] for name in composed.labels}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from cmbnet.errors import CmbnetError
-from cmbnet.files import CONF
+from cmbnet.settings import CONF
 
 COMMANDS = {
     "train": "simulate what is missing, train a network and evaluate it",

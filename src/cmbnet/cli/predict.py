@@ -4,16 +4,16 @@ import json
 from pathlib import Path
 from typing import Any
 
-from cmbnet.cli.predict_options import Options
 from cmbnet.errors import CmbnetError
+from cmbnet.prediction.options import Options
 
 
 def run(config: dict[str, Any], out: Path) -> None:
     options = Options.parse(config)
     _protect(out, options.paths())
 
-    from cmbnet.cli.predict_job import Job
-    from cmbnet.files import write_json
+    from cmbnet.io.atomic import write_json
+    from cmbnet.prediction.job import Job
     from cmbnet.report.text import columns
 
     job = Job(options, out)
@@ -46,5 +46,5 @@ def _protect(out: Path, inputs: list[str]) -> None:
 def _holds_prediction(out: Path) -> bool:
     try:
         return bool(json.loads((out / "metrics.json").read_bytes())["command"] == "predict")
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return False

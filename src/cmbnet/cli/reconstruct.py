@@ -42,10 +42,10 @@ def run(config: dict[str, Any], out: Path) -> None:
 
     import numpy as np
 
-    from cmbnet.cutsky.files import read_cut_map, write_alm
+    from cmbnet.cutsky.cut_map import read_cut_map, write_alm
     from cmbnet.cutsky.harmonics import to_alm
     from cmbnet.cutsky.study import study
-    from cmbnet.files import replacing, write_json
+    from cmbnet.io.atomic import replacing, write_json
     from cmbnet.report.cutsky import ranking_table, reconstruction_page
     from cmbnet.report.text import columns, show
     from cmbnet.rng import generator
@@ -92,7 +92,7 @@ def run(config: dict[str, Any], out: Path) -> None:
     print(f"Wrote alm.fits, modes.npz, metrics.json and report.html in {out}")
 
 
-def _theory(source: str) -> "np.ndarray":
+def _theory(source: str) -> np.ndarray:
     if source == "camb":
         from cmbnet.sky.cmb import fiducial_spectra
 
@@ -102,7 +102,7 @@ def _theory(source: str) -> "np.ndarray":
     return read_theory(source)
 
 
-def _residuals(options: Options, mask: "np.ndarray") -> tuple["np.ndarray", str]:
+def _residuals(options: Options, mask: np.ndarray) -> tuple[np.ndarray, str]:
     """Residual maps (template, pixel), and the words for them."""
     from cmbnet.cutsky.ranking import galactic_bar
     from cmbnet.sphere.fits import open_map
@@ -119,7 +119,7 @@ def _residuals(options: Options, mask: "np.ndarray") -> tuple["np.ndarray", str]
     return file.read(check=False).values, f"the map in {path}"
 
 
-def _test_residuals(path: Path, options: Options) -> "np.ndarray":
+def _test_residuals(path: Path, options: Options) -> np.ndarray:
     import numpy as np
     from tqdm import trange
 

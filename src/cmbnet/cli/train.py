@@ -4,16 +4,28 @@ import time
 from pathlib import Path
 from typing import Any
 
-from cmbnet.cli.config import build_run, describe
+from cmbnet.cli.config import build_survey, describe
 from cmbnet.cli.evaluate import PairedSkies, evaluate_run
-from cmbnet.ilc import Method
+from cmbnet.ilc import IlcName
 from cmbnet.settings import Settings
+from cmbnet.training.settings import Run
 
 
 class _Options(Settings):
     data_dir: str
-    baselines: tuple[Method, ...]
+    baselines: tuple[IlcName, ...]
     paired_skies: PairedSkies
+
+
+def build_run(config: dict[str, Any]) -> Run:
+    """The run of a `train` configuration. The scale gives the steps and the batch that the model leaves open."""
+    model = dict(config["model"])
+    if budgets := config["scale"]["budgets"].get(model["name"]):
+        budget = budgets["full" if config["region"] == "full" else "patch"]
+        model |= {key: value for key, value in budget.items() if model[key] is None}
+    return Run.parse(
+        {"survey": build_survey(config), "model": model} | {key: config[key] for key in ("trainer", "labels")}
+    )
 
 
 def run(config: dict[str, Any], out: Path) -> None:

@@ -54,7 +54,7 @@ class Estimator:
         covariance = (lost * prior) @ lost.T + gain @ noise @ gain.T
         return gain, (covariance + covariance.T) / 2
 
-    def without_prior(self) -> "Estimator":
+    def without_prior(self) -> Estimator:
         """The ML estimator that goes with a Wiener one, at no further cost."""
         other = copy.copy(self)
         if self.method.leak_free:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from cmbnet.cutsky.cut_map import CutMap
 from cmbnet.cutsky.estimator import Estimator, nominal_variance
-from cmbnet.cutsky.files import CutMap
 from cmbnet.cutsky.qml import QmlSpectrum
 from cmbnet.cutsky.ranking import Ranking, Score, rank, rivals_of
 from cmbnet.cutsky.settings import Method

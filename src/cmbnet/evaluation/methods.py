@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from cmbnet import ilc
+from cmbnet.cleaners.protocol import Cleaned
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc.nulling import nulled_halves
-from cmbnet.inference import Cleaned, Model
+from cmbnet.inference import Model
 from cmbnet.simulation.survey import Survey
 from cmbnet.sky.settings import Sky
 from cmbnet.sphere.masks import read_mask

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cmbnet.inference import Cleaned
+from cmbnet.cleaners.protocol import Cleaned
 from cmbnet.metrics.maps import Offsets, Zones, coverage, high_latitude
 from cmbnet.metrics.moments import Moments, ratio
 from cmbnet.metrics.seams import Seams

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from cmbnet.cleaners.protocol import Cleaned
 from cmbnet.errors import CmbnetError
 from cmbnet.evaluation import methods, record
 from cmbnet.evaluation.checks import checks
@@ -17,7 +18,7 @@ from cmbnet.evaluation.pixels import Regions
 from cmbnet.evaluation.scorer import Scorer, Trial
 from cmbnet.evaluation.spectra import View
 from cmbnet.ilc import METHODS
-from cmbnet.inference import Cleaned, Model
+from cmbnet.inference import Model
 from cmbnet.metrics.maps import ZONE_CENTRES_DEG, Offsets
 from cmbnet.metrics.moments import Moments
 from cmbnet.resources import require_memory

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from cmbnet.cleaners.protocol import Cleaned
 from cmbnet.errors import CmbnetError
 from cmbnet.evaluation.methods import Method
 from cmbnet.evaluation.pixels import PixelScores, Regions
 from cmbnet.evaluation.spectra import SpectrumScores, View
-from cmbnet.inference import Cleaned
 from cmbnet.metrics.moments import Moments
 
 BOOSTED_POWER = 2.0

@@ -7,8 +7,8 @@ import numpy as np
 if TYPE_CHECKING:
     from cmbnet.ilc.combination import Combination
 
-Method = Literal["ilc", "hilc", "nilc"]
-METHODS: tuple[Method, ...] = get_args(Method)
+IlcName = Literal["ilc", "hilc", "nilc"]
+METHODS: tuple[IlcName, ...] = get_args(IlcName)
 
 
 def clean(
@@ -24,7 +24,7 @@ def clean(
 
 def fit(
     maps: np.ndarray, beams: np.ndarray, target_beam: np.ndarray, *, method: str, mask: np.ndarray | None = None
-) -> "Combination":
+) -> Combination:
     """Like `clean`, but keeps the weights: `.cmb` is the cleaned map and `.apply(maps)` combines other maps alike."""
     from cmbnet.ilc.combination import Combination
 

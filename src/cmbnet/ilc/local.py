@@ -32,10 +32,10 @@ class _Cells(NamedTuple):
     power: np.ndarray
     """Area times the CMB-free channels' variance, in units of the faint sky's."""
 
-    def pooled(self) -> "_Cells":
+    def pooled(self) -> _Cells:
         return _Cells(*map(grid.pool, self))
 
-    def rotated(self, basis: np.ndarray) -> "_Cells":
+    def rotated(self, basis: np.ndarray) -> _Cells:
         # One large product is ten times as fast as two small ones in each cell.
         precision = (self.precision.reshape(-1, basis.size) @ np.kron(basis, basis).T).reshape(self.precision.shape)
         return self._replace(precision=precision, pull=self.pull @ basis.T)

@@ -6,9 +6,9 @@ from typing import Any
 import yaml
 
 from cmbnet.errors import CmbnetError
-from cmbnet.files import CONF
 from cmbnet.instrument.bands import Band, Instrument
 from cmbnet.instrument.tables import read_bandpass, read_beam
+from cmbnet.settings import CONF
 
 
 def load_instrument(source: str | Path) -> Instrument:

@@ -51,7 +51,7 @@ def _read_fits(path: Path) -> tuple[np.ndarray, list[str]]:
         data = fits.getdata(path, 1, memmap=False)
         names = [name for name in data.names if data[name].dtype.kind in "fiu"]
         return np.stack([data[name].ravel().astype(float) for name in names], axis=1), [n.upper() for n in names]
-    except (OSError, IndexError, TypeError, ValueError, AttributeError):
+    except OSError, IndexError, TypeError, ValueError, AttributeError:
         raise CmbnetError(f"{path} has no readable table in its first extension: fetch it again") from None
 
 

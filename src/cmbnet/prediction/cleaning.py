@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from cmbnet import ilc
+from cmbnet.cleaners.protocol import Cleaned
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc.nulling import nulled_halves
-from cmbnet.inference import Cleaned, Model
+from cmbnet.inference import Model
 from cmbnet.instrument.bands import Instrument
 from cmbnet.resources import require_memory
 from cmbnet.sphere.fits import COLUMN_NAMES, write_map

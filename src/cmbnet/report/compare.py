@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cmbnet.errors import CmbnetError
-from cmbnet.files import replacing
+from cmbnet.io.atomic import replacing
 from cmbnet.report import curves
 from cmbnet.report.canvas import COLOURS, MUTED, chart, legend, literal, logarithmic
 from cmbnet.report.page import Page

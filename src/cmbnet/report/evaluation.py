@@ -6,7 +6,7 @@ import numpy as np
 
 from cmbnet.evaluation import Evaluation
 from cmbnet.evaluation.checks import split_view
-from cmbnet.files import write_json
+from cmbnet.io.atomic import write_json
 from cmbnet.report import curves
 from cmbnet.report.bands import band_choice
 from cmbnet.report.maps import Panel, colour_limit, cutouts, sky_maps

@@ -17,7 +17,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from cmbnet.files import replacing
+from cmbnet.io.atomic import replacing
 from cmbnet.report.canvas import MUTED, literal
 from cmbnet.report.text import Cell, show
 

@@ -24,4 +24,4 @@ def columns(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
     """A table for the terminal."""
     lines = [list(header), *([show(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines)

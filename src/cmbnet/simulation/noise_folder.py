@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from cmbnet.errors import CmbnetError
-from cmbnet.files import write_json
 from cmbnet.instrument.bands import Band
+from cmbnet.io.atomic import write_json
 from cmbnet.resources import require_disk
 from cmbnet.rng import generator
 from cmbnet.settings import digest

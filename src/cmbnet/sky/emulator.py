@@ -5,7 +5,7 @@ from scipy.interpolate import CubicSpline
 from scipy.stats import qmc
 from tqdm import tqdm
 
-from cmbnet.files import replacing
+from cmbnet.io.atomic import replacing
 from cmbnet.sky import cmb
 
 RUNS = 200

@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from cmbnet.files import write_json
+from cmbnet.io.atomic import write_json
 from cmbnet.settings import digest
 
 
@@ -48,7 +48,7 @@ def _noted(note: Path, folder: str | None) -> str | None:
             if path.exists() and _stamp(path) != file["stamp"]:
                 return None
         return str(noted["fingerprint"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return None
 
 

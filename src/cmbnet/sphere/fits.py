@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cmbnet.errors import CmbnetError
-from cmbnet.files import replacing
+from cmbnet.io.atomic import replacing
 from cmbnet.resources import require_disk, require_memory
 from cmbnet.sphere.fits_table import UNSEEN, MapTable, open_table
 from cmbnet.sphere.fits_units import KNOWN_UNITS, check_amplitude, uk_cmb_per

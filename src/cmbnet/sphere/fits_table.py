@@ -142,7 +142,7 @@ def _opened(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
     try:
         with gzip.open(path) if _gzipped(path) else path.open("rb") as stream:
             yield stream
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+    except EOFError, zlib.error, gzip.BadGzipFile:
         raise _truncated(path) from None
 
 
@@ -160,7 +160,7 @@ def _read_headers(path: Path) -> tuple[Any, int]:
             if primary.get("NAXIS") and primary.get("NAXIS1"):
                 raise _not_healpix(path, "it holds an image")
             header = fits.Header.fromfile(stream)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise _truncated(path) from None
         if header.get("XTENSION") != "BINTABLE" or not header.get("TFIELDS") or not header.get("NAXIS2"):
             raise _not_healpix(path, "its first extension is not a binary table with data")

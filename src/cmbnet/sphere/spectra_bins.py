@@ -77,7 +77,7 @@ class Bins:
         total = np.bincount(index, weight)
         self.ell = np.sqrt(total / count + 0.25)[reported] - 0.5
 
-        def per_stokes(values: np.ndarray, length: int) -> "sparse.csr_array":
+        def per_stokes(values: np.ndarray, length: int) -> sparse.csr_array:
             block = sparse.csr_array((values, (index, ell)), shape=(count.size, length))
             return sparse.block_diag([block] * stokes, format="csr")
 

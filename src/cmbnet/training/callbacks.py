@@ -10,8 +10,8 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from tqdm import tqdm
 
+from cmbnet.cleaners.checkpoint import read_checkpoint, write_checkpoint
 from cmbnet.errors import CmbnetError
-from cmbnet.training.checkpoint import read_checkpoint, write_checkpoint
 from cmbnet.training.pictures import validation_figures
 
 _LOG_POINTS = 200

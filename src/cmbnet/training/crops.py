@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cmbnet.nets.frontend import Frontend
+from cmbnet.cleaners.frontend import Frontend
 from cmbnet.nets.settings import FirstStep, HybridSettings
+from cmbnet.observations import Observations
 from cmbnet.rng import generator
 from cmbnet.settings import digest
 from cmbnet.simulation.noise import open_noise
@@ -31,6 +32,7 @@ class View:
 
     def __init__(self, survey: Survey, split: Split, data_dir: Path, ilc: FirstStep) -> None:
         self.split = split
+        self.instrument = survey.observed
         self.layout = survey.layout()
         self.kept = survey.kept()
         self.kept_tiles = self.layout.tiles(self.layout.flatten(self.kept))
@@ -59,7 +61,7 @@ class View:
 
     def _make(self, index: int) -> Example:
         maps, cmb = map(self.layout.unflatten, self.skies.read(index))
-        channels = self.frontend(maps + self.noise.draw(self.split, index), self.kept)
+        channels = self.frontend(Observations.of(maps + self.noise.draw(self.split, index), self.instrument, self.kept))
         both = np.concatenate([channels, remove_zero_levels(cmb[None], self.kept)])
         return {"tiles": self.layout.tiles(self.layout.flatten(both))}
 

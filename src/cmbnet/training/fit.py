@@ -16,7 +16,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from cmbnet.errors import CmbnetError
-from cmbnet.files import write_json
+from cmbnet.io.atomic import write_json
 from cmbnet.nets.hybrid import Hybrid
 from cmbnet.nets.network import seeded_network
 from cmbnet.resources import keep_freed_memory

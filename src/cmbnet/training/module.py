@@ -9,9 +9,9 @@ import torch
 from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
 
+from cmbnet.cleaners.checkpoint import FORMAT_VERSION
 from cmbnet.nets.network import FIELD_INDICES, Network
 from cmbnet.resources import describe_cpu, keep_freed_memory
-from cmbnet.training.checkpoint import FORMAT_VERSION
 from cmbnet.training.losses import pixel_loss
 from cmbnet.training.settings import Run
 

@@ -10,20 +10,15 @@ from tqdm import tqdm
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Band, Instrument
+from cmbnet.observations.maps import Observations
 from cmbnet.resources import require_memory
 from cmbnet.sphere.fits import MapFile, open_map, stated_ghz
 from cmbnet.sphere.fits_table import MapTable, open_table
+from cmbnet.sphere.masks import usable_pixels
 from cmbnet.units import pixel_arcmin
 
 _FREQUENCY_TOLERANCE = 0.12
 """Headers may give a band's effective frequency, such as 28.4 GHz for Planck's 30."""
-
-
-@dataclass(frozen=True, eq=False)
-class Observations:
-    maps: np.ndarray
-    """(band, stokes, pixel) in µK_CMB, with the bands' own beams; NaN where a band has no data."""
-    pixel_window: bool
 
 
 @dataclass(frozen=True)
@@ -52,7 +47,7 @@ class BandFiles:
             raise CmbnetError(
                 f"{windows[True]} has a pixel window and {windows[False]} has none: make PIXWIN and pixel_window= agree"
             )
-        return Observations(maps, next(iter(windows)))
+        return Observations.of(maps, self.instrument, usable_pixels(maps), pixel_window=next(iter(windows)))
 
 
 def read_observations(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cmbnet.errors import CmbnetError
-from cmbnet.files import replacing
+from cmbnet.io.atomic import replacing
 
 FORMAT_VERSION = 2
 
@@ -31,14 +31,14 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             damaged = archive.testzip()  # torch doesn't check the CRCs that it writes
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError, EOFError):
+    except zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError, EOFError:
         damaged = path.name
     if damaged:
         raise CmbnetError(f"{path} is damaged, truncated or not a checkpoint: use another copy")
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         version = int(checkpoint.get("cmbnet")["format"])
-    except (pickle.UnpicklingError, RuntimeError, LookupError, TypeError, AttributeError):
+    except pickle.UnpicklingError, RuntimeError, LookupError, TypeError, AttributeError:
         raise CmbnetError(f"{path} is not a cmbnet checkpoint: use one that `cmbnet train` wrote") from None
     if version > FORMAT_VERSION:
         raise CmbnetError(f"{path} has format {version}, and this cmbnet reads up to {FORMAT_VERSION}: upgrade cmbnet")

@@ -1,4 +1,4 @@
-"""Finding the packaged configs, and writing files so that a crash or a full disk leaves the earlier version whole."""
+"""Writing files so that a crash or a full disk leaves the earlier version whole."""
 
 import json
 import os
@@ -6,10 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-# A wheel has the configs inside the package; a checkout has them at its top.
-_PACKAGE = Path(__file__).resolve().parent
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
-from cmbnet.ilc import METHODS, Method
+from cmbnet.ilc import METHODS, IlcName
 from cmbnet.settings import Settings
 from cmbnet.simulation.survey import Nside
 
@@ -18,7 +18,7 @@ class Options(Settings):
     halves: tuple[tuple[str, ...], ...] = ()
     pixel_window: bool = True
     ckpt: str | None = None
-    method: Method | None = None
+    method: IlcName | None = None
     instrument: str | None = None
     bands: tuple[str, ...] | None = None
     nside: Nside | None = None
@@ -26,7 +26,7 @@ class Options(Settings):
     reference: str | None = None
     reference_unit: str | None = None
     reference_fwhm_arcmin: NonNegativeFloat | None = None
-    baselines: tuple[Method, ...] = ("nilc",)
+    baselines: tuple[IlcName, ...] = ("nilc",)
     analysis_mask: str | None = None
     seed: NonNegativeInt = 0
 

@@ -7,6 +7,7 @@ from cmbnet.ilc.harmonic import pixel_weights, subtract
 from cmbnet.ilc.needlet import fit_needlets
 from cmbnet.instrument.bands import Instrument
 from cmbnet.nets.settings import FirstStep
+from cmbnet.observations import Observations
 from cmbnet.sphere.inpaint import inpaint
 from cmbnet.sphere.levels import remove_zero_levels
 from cmbnet.sphere.transforms import ALIASED_STEP, analysis, mix_alm, synthesis
@@ -39,9 +40,10 @@ class Frontend:
     def n_channels(self) -> int:
         return len(self.mixing) + (len(self.mixing) > 1)
 
-    def __call__(self, maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    def __call__(self, observations: Observations) -> np.ndarray:
         """(band, stokes, pixel) to (channel, stokes, pixel), whatever the zero levels and the unkept pixels are."""
-        maps = inpaint(remove_zero_levels(maps, kept), kept)
+        kept = observations.kept
+        maps = inpaint(remove_zero_levels(observations.maps, kept), kept)
         alm = analysis(maps, self.lmax, iterations=0 if self._lean else 1)
         mixed = _mix(self.mixing, alm)
         if self.band_limited:

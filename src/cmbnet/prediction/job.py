@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from cmbnet.cli.predict_options import Options
 from cmbnet.errors import CmbnetError
 from cmbnet.inference import Model, load_model
 from cmbnet.instrument.files import load_instrument
-from cmbnet.observations import open_observations
+from cmbnet.observations.reading import open_observations
 from cmbnet.prediction import Comparison, Prediction, Spectra, compare, predict, spectra
 from cmbnet.prediction.cleaning import require_ilc_memory
+from cmbnet.prediction.options import Options
 from cmbnet.prediction.power import narrowed
 from cmbnet.resources import describe_cpu, require_disk
 from cmbnet.sphere.fits import MapFile, SkyMap, open_map, stated_unit

@@ -10,7 +10,7 @@ from ducc0.healpix import Healpix_Base
 
 from cmbnet.cutsky.settings import Response
 from cmbnet.errors import CmbnetError
-from cmbnet.files import replacing
+from cmbnet.io.atomic import replacing
 from cmbnet.sphere.fits import open_map
 from cmbnet.sphere.fits_table import open_table
 from cmbnet.sphere.fits_units import check_amplitude

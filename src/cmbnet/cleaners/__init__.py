@@ -1,0 +1,1 @@
+"""Everything that turns band maps into a CMB map, behind one protocol."""

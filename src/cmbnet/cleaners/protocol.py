@@ -1,0 +1,42 @@
+"""What the ILCs, the networks and users' own methods have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from cmbnet.observations import Observations
+
+
+@dataclass(frozen=True, eq=False)
+class Cleaned:
+    """A cleaned sky: (field, pixel) RING maps in µK_CMB at the target beam, which are zero where not `kept`."""
+
+    cmb: np.ndarray
+    kept: np.ndarray
+    sigma: np.ndarray | None = None
+    """The 1σ error of each pixel, if the method gives one."""
+    outside: np.ndarray | None = None
+    """(pixel,): where the sky is unlike any in training, if the method can tell."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A method's result on one set of maps, and its way to combine other maps of that sky alike."""
+
+    cleaned: Cleaned
+    apply: Callable[[Observations], Cleaned] | None = None
+    """None if it has no weights to keep: other maps, such as half missions, are then cleaned afresh."""
+
+
+@runtime_checkable
+class Cleaner(Protocol):
+    """A way to get the CMB out of band maps."""
+
+    @property
+    def name(self) -> str:
+        """What tables and headers call it."""
+
+    def fit(self, observations: Observations) -> Fitted:
+        """Clean the maps, which are checked and calibrated. Their zero levels are arbitrary."""

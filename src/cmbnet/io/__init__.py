@@ -1,0 +1,1 @@
+"""Files that are not maps of the sky: writing them whole, and reading tables."""

@@ -1,0 +1,76 @@
+"""Arrays of maps and masks as people hold them, made into the one form that cmbnet computes with."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cmbnet.errors import CmbnetError
+from cmbnet.sphere.ordering import regrade
+from cmbnet.sphere.transforms import nside_of
+
+_HUGE = 1e20  # UNSEEN stays beyond this after any conversion of units
+_CHANCE_ZEROS = 4
+
+
+def is_healpix(size: int) -> bool:
+    """Whether this is the number of pixels of a whole sky whose Nside is a power of two."""
+    return size >= 12 and size % 12 == 0 and (size // 12).bit_count() == 1 and (size // 12).bit_length() % 2 == 1
+
+
+def as_maps(values: ArrayLike, *, name: str = "the maps") -> np.ndarray:
+    """(..., pixel) in float32, with NaN where a pixel is masked, UNSEEN or infinite. The input is never changed."""
+    if isinstance(values, list | tuple) and values and np.ndim(values[0]):
+        parts = [as_maps(part, name=name) for part in values]  # one by one, since stacking would drop their masks
+        if len({part.shape for part in parts}) > 1:
+            raise CmbnetError(f"{name} differ in shape: bring them to one Nside")
+        return np.stack(parts)
+    array = np.ma.asarray(values)
+    if array.dtype.kind not in "fiu" or not array.ndim or not is_healpix(array.shape[-1]):
+        raise CmbnetError(
+            f"{name}, of shape {array.shape} and type {array.dtype}, aren't HEALPix maps: "
+            "the last axis must hold the 12 Nside² numbers of a whole sky"
+        )
+    with np.errstate(over="ignore"):
+        maps = np.asarray(array.astype(np.float32, copy=False).filled(np.nan), np.float32, order="C")
+    if maps.size and not -_HUGE < maps.min() <= maps.max() < _HUGE:
+        maps = np.where(np.abs(maps) < _HUGE, maps, np.float32(np.nan))
+    return maps
+
+
+def with_data(maps: np.ndarray) -> np.ndarray:
+    """(pixel,): where none of the (..., pixel) maps is NaN, infinite, UNSEEN, or zero for want of data.
+
+    Many programs write zero outside a patch or a mask. A measured pixel is exactly zero only in a map that was rounded,
+    where the next level is about as common. A map that is all zeros has no such gaps.
+    """
+    valid = np.ones(maps.shape[-1], bool)
+    for single in maps.reshape(-1, valid.size):
+        size = np.abs(single)
+        valid &= size < _HUGE
+        zeros = size == 0
+        if _CHANCE_ZEROS < (count := np.count_nonzero(zeros)) < zeros.size:
+            lowest = np.min(size, where=size > 0, initial=np.inf)
+            if count > _CHANCE_ZEROS * np.count_nonzero(size == lowest):
+                valid &= ~zeros
+    return valid
+
+
+def as_mask(mask: ArrayLike, nside: int | None = None, *, name: str = "the mask") -> np.ndarray:
+    """A boolean RING map from booleans or numbers at any Nside. Values above one half are kept.
+
+    A coarser pixel is kept only if all of it is.
+    """
+    array = np.ma.asarray(mask)
+    array = array[0] if array.ndim == 2 and len(array) == 1 else array
+    if array.dtype.kind not in "bfiu" or array.ndim != 1 or not is_healpix(array.size):
+        raise CmbnetError(f"{name} has shape {array.shape} and type {array.dtype}: give one whole HEALPix map")
+    kept = np.asarray(array.filled(0))
+    if kept.dtype != bool:
+        values = np.nan_to_num(as_maps(kept))
+        values /= 255 if values.max() == 255 else 1
+        if values.min() < -0.1 or values.max() > 1.1:
+            raise CmbnetError(f"{name} has values from {values.min():.3g} to {values.max():.3g}: a mask's are 0 to 1")
+        kept = values > 0.5
+    kept = regrade(kept, nside or nside_of(kept))
+    if not kept.any():
+        raise CmbnetError(f"{name} keeps no pixel at Nside {nside_of(kept)}: give one that is 1 where the sky is kept")
+    return kept
