@@ -1,6 +1,7 @@
 # @package _global_
 seed: 0
 out: null
+report: true
 
 # Hydra is to write nothing: cmbnet checks a folder before it puts anything there.
 hydra:

@@ -56,8 +56,11 @@ def _job(composed: DictConfig) -> None:
     elif out is None:
         about = (config["labels"]["experiment"], config["model"]["name"]) if job.name == "train" else ()
         out = _new_folder(job.name, *about)
+    module = importlib.import_module(f"cmbnet.cli.{job.name}")
+    if hasattr(module, "Options") and "report" not in module.Options.model_fields:
+        del config["report"]
     try:
-        importlib.import_module(f"cmbnet.cli.{job.name}").run(config, Path(str(out)).expanduser())
+        module.run(config, Path(str(out)).expanduser())
     except (CmbnetError, OSError) as error:
         if HydraConfig.get().mode == RunMode.MULTIRUN:
             raise  # the other jobs go on, and Hydra then says which one failed
