@@ -1,5 +1,6 @@
 """Checkpoints that describe themselves. docs/checkpoints.md specifies the format."""
 
+import hashlib
 import pickle
 import zipfile
 from pathlib import Path
@@ -7,10 +8,24 @@ from typing import Any
 
 import torch
 
+from cmbnet.cleaners.networks import Network
 from cmbnet.errors import CmbnetError
 from cmbnet.io.atomic import replacing
+from cmbnet.nets.settings import NetworkSettings
+from cmbnet.settings import Settings
+from cmbnet.simulation.survey import Survey
 
 FORMAT_VERSION = 2
+_OLDEST_FORMAT = 2
+
+
+class Description(Settings):
+    """What cleaning needs to know of the run that wrote a checkpoint."""
+
+    name: str
+    network: NetworkSettings
+    survey: Survey
+    provenance: dict[str, Any]
 
 
 def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
@@ -42,4 +57,29 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise CmbnetError(f"{path} is not a cmbnet checkpoint: use one that `cmbnet train` wrote") from None
     if version > FORMAT_VERSION:
         raise CmbnetError(f"{path} has format {version}, and this cmbnet reads up to {FORMAT_VERSION}: upgrade cmbnet")
+    if version < _OLDEST_FORMAT:
+        raise CmbnetError(f"{path} has format {version}, which no release of cmbnet wrote: train again")
     return checkpoint
+
+
+def describe(checkpoint: dict[str, Any], path: Path) -> Description:
+    """The description of the checkpoint that was read from `path`."""
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    try:
+        record = checkpoint["cmbnet"]
+        run = record["run"]
+        provenance = run["labels"] | {key: record[key] for key in ("version", "step", "trained_on")}
+        parts = {"name": run["model"]["name"], "network": run["model"]["network"], "survey": run["survey"]}
+    except LookupError, TypeError:
+        raise CmbnetError(f"{path} doesn't describe its run: use a checkpoint that `cmbnet train` wrote") from None
+    return Description.parse(parts | {"provenance": provenance | {"sha256": sha256}}, where=str(path))
+
+
+def load_weights(network: Network, checkpoint: dict[str, Any], path: Path) -> None:
+    """Give a network the weights and buffers of the checkpoint that was read from `path`."""
+    try:
+        network.load_state_dict({key.removeprefix("network."): x for key, x in checkpoint["state_dict"].items()})
+    except RuntimeError as error:
+        reason = str(error).splitlines()[1].strip()[:200]
+        raise CmbnetError(f"{path} holds the weights of another network than this one: {reason}") from None

@@ -37,8 +37,8 @@ class Coverage(nn.Module):
         own = 2 * _places(maps.permute(1, 2, 0, 3, 4)[:, :, flagged]) / _CELLS - 1
         familiar = (self.counts >= _ENOUGH).view(-1, 1, _CELLS, _CELLS).to(maps.dtype)
         corners = functional.max_pool2d(familiar, 2, stride=1, padding=1)
-        points = torch.stack([own, own[:1].expand_as(own)], dim=-1)
-        nearby = functional.grid_sample(corners, points, padding_mode="border", align_corners=True)
+        points = torch.stack([own, own[:1].expand_as(own)], dim=-1).clamp(-1, 1)
+        nearby = functional.grid_sample(corners, points, align_corners=True)
         trust = torch.ones_like(flagged, dtype=maps.dtype)
         trust[flagged] = nearby.amin(dim=(0, 1, 2))
         return trust[:, None, None]

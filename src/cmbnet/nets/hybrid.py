@@ -49,9 +49,8 @@ class Hybrid(nn.Module):
             self.register_buffer(name, torch.ones(free, 1, 1, 1))
 
     @torch.no_grad()
-    def calibrate(self, images: Tensor, cmb: Tensor, noise_uk: float) -> None:
+    def calibrate(self, images: Tensor, cmb: Tensor) -> None:
         """Decorrelate the channels on the bright sky of some training images, and find how large weights can be."""
-        self.noise_uk.fill_(noise_uk)
         maps = torch.cat([images[:, :1] - cmb[:, None], self._free(images)], dim=1)
         pixels = maps.transpose(0, 1).flatten(1).double()
         # Bright pixels count alike however bright they are, and faint ones hardly at all.

@@ -1,4 +1,4 @@
-"""Choosing floating-point types by what the hardware multiplies fastest."""
+"""Choosing the device, and the floating-point types that it multiplies fastest."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,13 @@ from contextlib import contextmanager
 import torch
 
 _CPU_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
+def gpus() -> tuple[str, int]:
+    """The type of this machine's GPUs, NVIDIA's or Apple's, and how many PyTorch sees; ("cpu", 0) if it sees none."""
+    if torch.cuda.is_available():
+        return "cuda", torch.cuda.device_count()
+    return ("mps", 1) if torch.backends.mps.is_available() else ("cpu", 0)
 
 
 def fast_dtype(device: torch.device | str) -> torch.dtype:

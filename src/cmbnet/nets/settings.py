@@ -1,14 +1,23 @@
 """Which network to build."""
 
-from typing import Annotated, Literal, Self
+import json
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from cmbnet.ilc.settings import NeedletSettings
 from cmbnet.settings import Settings
 
 
-class UNetSettings(Settings):
+class _BuiltIn(Settings):
+    mixed_precision: bool = True
+
+    def for_cleaning(self) -> Self:
+        """In bfloat16, a last-bit change to the maps, as from another unit, would move pixels by up to 1 µK."""
+        return self.replace(mixed_precision=False)
+
+
+class UNetSettings(_BuiltIn):
     """The U-Net of Wang et al. 2022, which maps whole images of the bands to the CMB divided by `t_scale`."""
 
     kind: Literal["unet"] = "unet"
@@ -16,7 +25,6 @@ class UNetSettings(Settings):
     encoder_kernels: tuple[Annotated[int, Field(ge=2)], ...]
     decoder_kernels: tuple[Annotated[int, Field(ge=2)], ...]
     t_scale: PositiveFloat = 5.0
-    mixed_precision: bool = True
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -37,14 +45,38 @@ class FirstStep(NeedletSettings):
     """Fade to the uncorrected ILC where the sky is outside what training covered."""
 
 
-class HybridSettings(Settings):
+class HybridSettings(_BuiltIn):
     """A needlet ILC that a small U-Net corrects, trained on square crops."""
 
     kind: Literal["hybrid"] = "hybrid"
     channels: tuple[PositiveInt, ...] = Field((32, 48, 64), min_length=1, max_length=5)
     ilc: FirstStep = FirstStep()
     crop: int = Field(64, ge=8)
-    mixed_precision: bool = True
 
 
-NetworkSettings = Annotated[UNetSettings | HybridSettings, Field(discriminator="kind")]
+class CustomSettings(Settings):
+    """A user's `nn.Module`. Every other key is an argument for it, beside `in_channels` and `out_channels`."""
+
+    model_config = ConfigDict(extra="allow", serialize_by_alias=True, validate_by_name=True)
+
+    kind: Literal["custom"] = "custom"
+    target: str | None = Field(None, alias="_target_")
+    """The dotted name of the class. In a checkpoint it is only a reminder: it is never imported from there."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if '"_target_":' in json.dumps(self.arguments, default=repr):
+            raise ValueError(
+                "checkpoints hold these arguments, so none can be a _target_: build that part in the class"
+            )
+        return self
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=set(CustomSettings.model_fields))
+
+    def for_cleaning(self) -> Self:
+        return self
+
+
+NetworkSettings = Annotated[UNetSettings | HybridSettings | CustomSettings, Field(discriminator="kind")]

@@ -1,13 +1,11 @@
 """The disk and memory that a run needs, known before it starts."""
 
-import math
 from pathlib import Path
 
 import torch
 
+from cmbnet.cleaners.networks import Network
 from cmbnet.errors import CmbnetError
-from cmbnet.nets.network import Network
-from cmbnet.nets.settings import HybridSettings
 from cmbnet.resources import require_disk, require_memory
 from cmbnet.simulation.skies import store_bytes
 from cmbnet.training.settings import Run
@@ -15,23 +13,19 @@ from cmbnet.training.settings import Run
 _FIX = "lower trainer.micro_batch, model.batch or nside"
 
 
-def require_room(run: Run, out: Path, data_dir: Path, *, device: torch.device) -> None:
+def require_room(run: Run, network: Network, out: Path, data_dir: Path, *, device: torch.device) -> None:
     """Refuse a run that can't fit, with the sizes."""
-    survey, settings = run.survey, run.model.network
-    with torch.device("meta"):
-        network = Network(settings, bands=len(survey.observed.bands), fields=survey.fields)
+    survey, (pixels, features, cache) = run.survey, network.needs()
     weights = 4 * sum(parameter.numel() for parameter in network.parameters())
 
-    hybrid = isinstance(settings, HybridSettings)
-    stores = store_bytes(survey, data_dir) * (2.5 if hybrid else 1)  # the hybrid caches its first step
+    stores = store_bytes(survey, data_dir) * (1 + cache)
     require_disk(stores, data_dir, "simulating this run's skies")
     require_disk(7 * weights, out, "saving checkpoints")  # the best, and the last with Adam's state, old and new
 
-    pixels = settings.crop**2 if isinstance(settings, HybridSettings) else math.prod(survey.image_shape())
     batch = run.model.batch // run.trainer.ranks
     examples = 4 * (len(survey.observed.bands) + 1) * len(survey.stokes) * pixels * batch
     # Autograd keeps about 16 bytes for each feature, and each level has half the features of the one above.
-    activations = 16 * settings.channels[0] * pixels * min(run.trainer.micro_batch or batch, batch)
+    activations = 16 * features * pixels * min(run.trainer.micro_batch or batch, batch)
     needed = 5 * weights + 2 * examples + activations
     if device.type != "cuda":
         require_memory(needed * run.trainer.devices, "training", fix=_FIX)

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from cmbnet.nets.settings import HybridSettings
+from cmbnet.cleaners.networks import Network
 from cmbnet.resources import threads
-from cmbnet.training.crops import Crops, View
-from cmbnet.training.images import Images
 from cmbnet.training.settings import Run
 
 
@@ -22,21 +20,12 @@ class SkyData(lightning.LightningDataModule):
     Creating this fills the store, which therefore happens once, before any rank is started.
     """
 
-    def __init__(self, run: Run, data_dir: Path) -> None:
+    def __init__(self, run: Run, network: Network, data_dir: Path) -> None:
         super().__init__()
         self.run = run
         batch = run.model.batch // run.trainer.ranks
-        self.training: Crops | Images
-        self.validation: View | Images
-        self.pixel_sigma: Tensor | None = None
-        if isinstance(run.model.network, HybridSettings):
-            self.training = Crops(run.survey, data_dir, run.model.network, batch=batch)
-            self.validation = View(run.survey, "val", data_dir, run.model.network.ilc)
-        else:
-            self.training = Images(run.survey, "train", data_dir, batch=batch)
-            self.validation = Images(run.survey, "val", data_dir)
-            if (sigma := self.training.pixel_sigma()) is not None:
-                self.pixel_sigma = torch.from_numpy(sigma)
+        self.training = network.training_batches(data_dir, size=batch)
+        self.validation = network.validation_batches(data_dir)
 
     def train_dataloader(self) -> DataLoader:
         assert self.trainer is not None
@@ -51,18 +40,11 @@ class SkyData(lightning.LightningDataModule):
     def val_dataloader(self) -> DataLoader:
         """Ranks must run equally many batches, so the last ones wrap round; the module counts each sky once."""
         assert self.trainer is not None
-        rank, ranks, skies = self.trainer.global_rank, self.trainer.world_size, len(self.validation)
+        rank, ranks, skies = self.trainer.global_rank, self.trainer.world_size, self.run.survey.skies.val
         return self._loader(self.validation, [(first + rank) % skies for first in range(0, skies, ranks)], 0)
 
     def transfer_batch_to_device(self, batch: dict[str, Tensor], device: torch.device, dataloader_idx: int) -> Any:
-        seed = batch.pop("noise_seed", None)
-        batch = {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
-        if seed is not None and self.pixel_sigma is not None:
-            self.pixel_sigma = self.pixel_sigma.to(device)
-            rng = torch.Generator(device).manual_seed(int(seed))
-            for image in batch["images"]:
-                image.addcmul_(torch.randn(image.shape, generator=rng, device=device), self.pixel_sigma)
-        return batch
+        return self.training.finish({name: x.to(device, non_blocking=True) for name, x in batch.items()})
 
     @property
     def _on_gpu(self) -> bool:

@@ -15,15 +15,12 @@ from filelock import FileLock, Timeout
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
+from cmbnet.cleaners.networks import build_network
 from cmbnet.errors import CmbnetError
 from cmbnet.io.atomic import write_json
-from cmbnet.nets.hybrid import Hybrid
-from cmbnet.nets.network import seeded_network
 from cmbnet.resources import keep_freed_memory
-from cmbnet.rng import generator
 from cmbnet.training.budget import require_room
 from cmbnet.training.callbacks import Checkpoints, Progress, VerifiedCheckpointIO
-from cmbnet.training.crops import Crops
 from cmbnet.training.data import SkyData
 from cmbnet.training.module import Separator
 from cmbnet.training.settings import Run
@@ -42,19 +39,14 @@ def train(run: Run, out: Path | str, *, data_dir: Path | str = "data") -> Path |
     with _without_advice():
         trainer = _trainer(run, out)
         _check_folder(out, run)
-        require_room(run, out, data_dir, device=trainer.strategy.root_device)
+        network = build_network(run.model.network, run.survey)
+        require_room(run, network, out, data_dir, device=trainer.strategy.root_device)
         with _claim(out, run) if trainer.is_global_zero else nullcontext():
-            data = SkyData(run, data_dir)
-            survey = run.survey
-            seed = int(generator(survey.seed, "weights").integers(2**63))
-            network = seeded_network(
-                run.model.network, bands=len(survey.observed.bands), fields=survey.fields, seed=seed
-            )
+            data = SkyData(run, network, data_dir)
             if last.exists():
                 log.info("Carrying on from %s", last)
-            elif isinstance(network.body, Hybrid) and isinstance(data.training, Crops):
-                images, cmb, noise_uk = data.training.calibration_sample()
-                network.body.calibrate(torch.from_numpy(images), torch.from_numpy(cmb), noise_uk)
+            else:
+                network.adapt(data.training, trained=False)
             try:
                 trainer.fit(Separator(network, run), data, ckpt_path=last if last.exists() else None, weights_only=True)
             except torch.multiprocessing.ProcessRaisedException as error:
@@ -102,7 +94,7 @@ def _check_folder(out: Path, run: Run) -> None:
     """Refuse a folder that holds the results of anything but this very run. A run that saved nothing has none."""
     record = out / "run.json"
     if record.exists() and (out / "checkpoints").exists():
-        earlier = Run.recorded(json.loads(record.read_bytes()), where=str(record))
+        earlier = Run.parse(json.loads(record.read_bytes()), where=str(record))
         if key := earlier.first_difference(run):
             raise CmbnetError(f"{out} holds a run with a different {key}: choose another out=, or delete it")
     elif any((out / name).exists() for name in ("checkpoints", "metrics.json", "report.html")):

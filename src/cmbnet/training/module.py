@@ -10,7 +10,7 @@ from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
 
 from cmbnet.cleaners.checkpoint import FORMAT_VERSION
-from cmbnet.nets.network import FIELD_INDICES, Network
+from cmbnet.cleaners.networks import Network
 from cmbnet.resources import describe_cpu, keep_freed_memory
 from cmbnet.training.losses import pixel_loss
 from cmbnet.training.settings import Run
@@ -55,7 +55,7 @@ class Separator(lightning.LightningModule):
         lr = recipe.lr_at(self.step)
         size = len(batch["kept"])
         starts = range(0, size, self.run.trainer.micro_batch or size)
-        n_pixels = batch["kept"].sum().clamp(min=1) * len(self.network.fields)
+        n_pixels = batch["kept"].sum().clamp(min=1) * len(self.run.survey.fields)
         for _ in range(recipe.repeats):
             total = torch.zeros((), device=self.device)
             for start in starts:
@@ -81,10 +81,10 @@ class Separator(lightning.LightningModule):
             return
         tiles = [self._losses({name: x[i : i + 1] for name, x in batch.items()}) for i in range(len(batch["kept"]))]
         losses, residual = map(torch.cat, zip(*tiles, strict=True))
-        n_pixels = batch["kept"].sum() * len(self.network.fields)
+        n_pixels = batch["kept"].sum() * len(self.run.survey.fields)
         self._sums += torch.stack([losses.double().sum(), residual.double().square().sum(), n_pixels])
         if sky == 0:
-            self.example = (batch["cmb"][:, FIELD_INDICES[self.network.fields]] * batch["kept"]).cpu(), residual.cpu()
+            self.example = (batch["cmb"][:, self.network.wanted] * batch["kept"]).cpu(), residual.cpu()
 
     def on_validation_epoch_end(self) -> None:
         loss, squares, n_pixels = self.trainer.strategy.reduce(self._sums.clone(), reduce_op="sum").tolist()  # type: ignore[union-attr]
@@ -104,7 +104,7 @@ class Separator(lightning.LightningModule):
     def _losses(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Each pixel's loss and residual; both are zero where it isn't kept."""
         estimate = self.network(batch["images"], batch["kept"])
-        residual = (estimate.cmb - batch["cmb"][:, FIELD_INDICES[self.network.fields]]) * batch["kept"]
+        residual = (estimate.cmb - batch["cmb"][:, self.network.wanted]) * batch["kept"]
         losses = pixel_loss(self.run.model.loss, residual, estimate.sigma, scale_uk=self.network.scale_uk)
         return losses * batch["kept"], residual
 

@@ -4,11 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from cmbnet.nets.settings import FirstStep, NetworkSettings
+from cmbnet.nets.settings import NetworkSettings
 from cmbnet.settings import Settings
 from cmbnet.simulation.survey import Survey
-
-_FORMAT_1_ILC = FirstStep(first_peak=100, large_scale_freedom=1.5, freedom=1.5, lean=False, fallback=False)
 
 
 class Recipe(Settings):
@@ -84,15 +82,6 @@ class Run(Settings):
         if self.model.batch % self.trainer.ranks:
             raise ValueError(f"model.batch={self.model.batch} can't be shared equally by {self.trainer.ranks} devices")
         return self
-
-    @classmethod
-    def recorded(cls, data: Any, *, where: str) -> Self:
-        """The run of a checkpoint or run.json of any format. Format 1 had no settings for the hybrid's ILC."""
-        run = cls.parse(data, where=where)
-        network = run.model.network
-        if network.kind == "hybrid" and "ilc" not in network.model_fields_set:
-            return run.replace(model=run.model.replace(network=network.replace(ilc=_FORMAT_1_ILC)))
-        return run
 
     def validation_steps(self) -> list[int]:
         """The steps after which the run validates and saves checkpoints. The last is the run's end."""

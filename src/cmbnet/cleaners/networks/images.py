@@ -3,20 +3,21 @@
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from cmbnet.cleaners.networks.base import Batch
 from cmbnet.rng import generator
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.skies import open_skies
 from cmbnet.simulation.survey import Split, Survey
 from cmbnet.sphere.levels import quiet_pixels
 
-Example = dict[str, np.ndarray]
-
 
 class Images:
     """For training, batch number `draw` of an endless shuffled stream; otherwise sky `draw` with its fixed noise.
 
-    Training noise that is independent between pixels is left to the device, which gets `noise_seed` for it.
+    Training noise that is independent between pixels is drawn by `finish`, which is faster on a GPU.
     """
 
     def __init__(self, survey: Survey, split: Split, data_dir: Path, *, batch: int = 1) -> None:
@@ -31,20 +32,12 @@ class Images:
         quiet = self.layout.flatten(quiet_pixels(survey.kept())).ravel()
         self.quiet_weights = (quiet / quiet.sum()).astype(np.float32)
         self.noise_on_device = split == "train" and self.noise.pixel_sigma is not None
+        self._sigma: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.skies)
 
-    def pixel_sigma(self) -> np.ndarray | None:
-        """The (band, stokes, row, column) rms of the noise that is left to the device."""
-        if not self.noise_on_device:
-            return None
-        sigma = np.broadcast_to(
-            np.asarray(self.noise.pixel_sigma, np.float32), (*self.shape, 12 * self.layout.nside**2)
-        )
-        return self.layout.flatten(sigma) * self.kept
-
-    def __getitem__(self, draw: int) -> Example:
+    def __getitem__(self, draw: int) -> Batch:
         images = np.empty((self.batch, *self.shape, *self.layout.shape), np.float32)
         cmb = np.empty((self.batch, self.shape[1], *self.layout.shape), np.float32)
         for i, number in enumerate(range(draw * self.batch, (draw + 1) * self.batch)):
@@ -57,6 +50,31 @@ class Images:
         if self.noise_on_device:
             example["noise_seed"] = generator(self.seed, "train/device-noise", draw).integers(2**63, size=1)
         return example
+
+    def finish(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Add the noise that was left to the device."""
+        if (seed := batch.pop("noise_seed", None)) is not None:
+            device = batch["images"].device
+            if self._sigma is None:
+                sigma = np.broadcast_to(self.noise.pixel_sigma, (*self.shape, 12 * self.layout.nside**2))  # type: ignore[arg-type]
+                self._sigma = torch.from_numpy(self.layout.flatten(sigma.astype(np.float32)) * self.kept)
+            self._sigma = self._sigma.to(device)
+            rng = torch.Generator(device).manual_seed(int(seed))
+            for image in batch["images"]:
+                image.addcmul_(torch.randn(image.shape, generator=rng, device=device), self._sigma)
+        return batch
+
+    def sample(self, skies: int, pixels: int) -> tuple[np.ndarray, np.ndarray]:
+        """The noisy bands (band, stokes, pixel) and the CMB (stokes, pixel) in some kept pixels of the first skies."""
+        rng, kept = generator(self.seed, "train/sample"), np.flatnonzero(self.kept)
+        samples = []
+        for index in range(min(skies, len(self))):
+            sky, cmb = self.skies.read(index)
+            both = np.concatenate([sky + self.layout.flatten(self.noise.draw(self.split, index)), cmb[None]])
+            self._level(both, out=both)
+            samples.append(both.reshape(*both.shape[:2], -1)[..., rng.choice(kept, pixels)])
+        both = np.concatenate(samples, axis=-1)
+        return both[:-1], both[-1]
 
     def _sky_of(self, number: int) -> int:
         if self.split != "train":

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from cmbnet.cleaners.frontend import Frontend
-from cmbnet.nets.settings import FirstStep, HybridSettings
+from cmbnet.cleaners.networks.base import Batch
 from cmbnet.observations import Observations
 from cmbnet.rng import generator
 from cmbnet.settings import digest
@@ -15,33 +16,32 @@ from cmbnet.simulation.survey import Split, Survey
 from cmbnet.sphere.levels import remove_zero_levels
 from cmbnet.sphere.transforms import pixel_sin_latitude
 from cmbnet.store import ArraySpec, Store
-from cmbnet.training.images import Example
 
-_VIEW_VERSION = 2  # raise it when Frontend or the needlet ILC changes
-_LIVE_TILES = 96
+_CACHE_VERSION = 3  # raise it when Frontend or the needlet ILC changes
+_LIVE_TILES = 96  # held in memory at once
 _PLANE_WIDTH = 0.1  # in sin b; half of the crops are drawn from an exponential disc this wide
-_MASKED_SHARE = 0.1
+_MASKED_SHARE = 0.1  # of the crops get random holes
 _GAIN_SCATTER = 0.15  # of ln(gain), since an instrument's real depth is never quite the stated one
 
 
-class View:
+class PreparedSkies:
     """A split's noisy skies as `Frontend` gives them, tile by tile: a cache beside the store, as that step is slow.
 
     The ILC's weights are fitted to the noise too, so each sky keeps one noise realisation of its own.
     """
 
-    def __init__(self, survey: Survey, split: Split, data_dir: Path, ilc: FirstStep) -> None:
+    def __init__(self, survey: Survey, split: Split, data_dir: Path, frontend: Frontend) -> None:
+        self.survey = survey
         self.split = split
-        self.instrument = survey.observed
         self.layout = survey.layout()
         self.kept = survey.kept()
         self.kept_tiles = self.layout.tiles(self.layout.flatten(self.kept))
-        self.frontend = Frontend(survey.observed, survey.nside, ilc, spin=survey.spin)
+        self.frontend = frontend
         self.noise = open_noise(survey, data_dir)
         self.skies = open_skies(survey, split, data_dir)
 
-        recipe = {"version": _VIEW_VERSION, "instrument": digest(survey.observed.plain())}
-        recipe["ilc"] = ilc.model_dump(exclude={"fallback"})
+        recipe = {"version": _CACHE_VERSION, "instrument": digest(survey.observed.plain())}
+        recipe["ilc"] = frontend.settings.model_dump(exclude={"fallback"})
         recipe |= {key: digest(survey.plain()[key]) for key in ("mask", "noise")}
         tile = (self.frontend.n_channels + 1, len(survey.stokes), *self.layout.tile_shape)
         self.store = Store(
@@ -55,18 +55,22 @@ class View:
     def __len__(self) -> int:
         return len(self.store)
 
-    def __getitem__(self, index: int) -> Example:
+    def __getitem__(self, index: int) -> Batch:
         """One sky, as a batch of its tiles."""
-        return _example(self.store.read("tiles", index), self.kept_tiles)
+        return _batch(self.store.read("tiles", index), self.kept_tiles)
 
-    def _make(self, index: int) -> Example:
+    def finish(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        return batch
+
+    def _make(self, index: int) -> Batch:
         maps, cmb = map(self.layout.unflatten, self.skies.read(index))
-        channels = self.frontend(Observations.of(maps + self.noise.draw(self.split, index), self.instrument, self.kept))
+        noisy = maps + self.noise.draw(self.split, index)
+        channels = self.frontend(Observations.of(noisy, self.survey.observed, self.kept))
         both = np.concatenate([channels, remove_zero_levels(cmb[None], self.kept)])
         return {"tiles": self.layout.tiles(self.layout.flatten(both))}
 
 
-def _example(tiles: np.ndarray, kept: np.ndarray) -> Example:
+def _batch(tiles: np.ndarray, kept: np.ndarray) -> Batch:
     """From (batch, channel, ...) whose last channel is the true CMB."""
     return {"images": tiles[:, :-1], "cmb": tiles[:, -1], "kept": kept[:, None]}
 
@@ -78,39 +82,40 @@ class Crops:
     read gives many crops.
     """
 
-    def __init__(self, survey: Survey, data_dir: Path, network: HybridSettings, *, batch: int) -> None:
-        self.view = View(survey, "train", data_dir, network.ilc)
-        self.seed = survey.seed
+    def __init__(self, skies: PreparedSkies, *, side: int, batch: int) -> None:
+        self.skies = skies
+        self.seed = skies.survey.seed
         self.batch = batch
-        layout = self.view.layout
-        self.size = min(network.crop, *layout.tile_shape)
+        layout = self.skies.layout
+        self.size = min(side, *layout.tile_shape)
 
-        kept = self.view.kept_tiles.ravel()
-        height = np.abs(layout.tiles(layout.flatten(pixel_sin_latitude(survey.nside)))).ravel().astype(float)
+        kept = self.skies.kept_tiles.ravel()
+        height = np.abs(layout.tiles(layout.flatten(pixel_sin_latitude(layout.nside)))).ravel().astype(float)
         plane = kept * np.exp(-height / _PLANE_WIDTH)
         self.centres = np.cumsum(kept / kept.sum() + plane / plane.sum())
         self._live: dict[int, np.ndarray] = {}
 
-    def calibration_sample(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """Images and CMBs from many training skies, zero where not kept, and the nominal noise of a channel."""
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Images and CMBs from many training skies, zero where not kept."""
         batches = [self[draw] for draw in range(0, 4 * _LIVE_TILES, max(self.batch // 2, 1))]
         images, cmb, kept = (np.concatenate([batch[name][..., ::4, ::4] for batch in batches]) for name in batches[0])
         self._live = {}
-        return images * kept[:, None], cmb * kept, self.view.frontend.noise_uk
+        return images * kept[:, None], cmb * kept
 
-    def __getitem__(self, draw: int) -> Example:
+    def __getitem__(self, draw: int) -> Batch:
         rng = generator(self.seed, "train/crops", draw)
         slots = range(draw, draw + _LIVE_TILES)
         self._live = {slot: tile for slot, tile in self._live.items() if slot in slots}
-        n_tiles, *shape = self.view.kept_tiles.shape
+        n_tiles, *shape = self.skies.kept_tiles.shape
         crops: list[np.ndarray] = []
         masks: list[np.ndarray] = []
         for cell in np.searchsorted(self.centres, rng.random(self.batch) * self.centres[-1]):
-            tile, *centre = map(int, np.unravel_index(cell, self.view.kept_tiles.shape))
+            tile, *centre = map(int, np.unravel_index(cell, self.skies.kept_tiles.shape))
             top, left = np.clip(np.subtract(centre, self.size // 2), 0, np.subtract(shape, self.size))
             window = (..., slice(top, top + self.size), slice(left, left + self.size))
+            # Slot s holds tile s % n_tiles of a random sky, so these are the live slots that hold this tile.
             crop = self._tile(int(rng.choice(slots[(tile - draw) % n_tiles :: n_tiles])))[window]
-            kept = self.view.kept_tiles[tile][window]
+            kept = self.skies.kept_tiles[tile][window]
             if rng.random() < _MASKED_SHARE:
                 kept = kept & _random_mask(self.size, rng)
             # Faces meet in every orientation, so the network has to work in all of them.
@@ -118,12 +123,15 @@ class Crops:
             for images, image in ((crops, crop), (masks, kept)):
                 images.append(np.rot90(image.swapaxes(-1, -2) if mirrored else image, turns, axes=(-2, -1)))
         gains = np.exp(_GAIN_SCATTER * rng.standard_normal((self.batch, 1, 1, 1, 1), np.float32))
-        return _example(np.ascontiguousarray(gains * np.stack(crops)), np.stack(masks))
+        return _batch(np.ascontiguousarray(gains * np.stack(crops)), np.stack(masks))
+
+    def finish(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        return batch
 
     def _tile(self, slot: int) -> np.ndarray:
         if slot not in self._live:
-            sky = int(generator(self.seed, "train/tiles", slot).integers(len(self.view)))
-            self._live[slot] = self.view.store.read("tiles", sky, slot % len(self.view.kept_tiles))
+            sky = int(generator(self.seed, "train/tiles", slot).integers(len(self.skies)))
+            self._live[slot] = self.skies.store.read("tiles", sky, slot % len(self.skies.kept_tiles))
         return self._live[slot]
 
 
