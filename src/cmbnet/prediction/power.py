@@ -10,16 +10,13 @@ import numpy as np
 from cmbnet.errors import CmbnetError
 from cmbnet.metrics.maps import Offsets
 from cmbnet.prediction.cleaning import Prediction
+from cmbnet.spectra import DlEstimator
 from cmbnet.sphere import beams
 from cmbnet.sphere.inpaint import inpaint
 from cmbnet.sphere.masks import close_pinholes
-from cmbnet.sphere.spectra import SpectrumEstimator
 from cmbnet.sphere.transforms import nside_of
 
 logger = logging.getLogger(__name__)
-
-_SMALLEST_BEAM = 0.05
-"""Spectra stop where the beam falls below this, beyond which dividing by it mostly shows noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +82,10 @@ def band_powers(
     window = beams.gaussian_beam(fwhm_arcmin, ell[-1], spin=spin)
     if pixel_window:
         window *= beams.pixel_window(nside, ell[-1], spin=spin)
-    lmax = int(np.clip(np.count_nonzero(window > _SMALLEST_BEAM) - 1, 2, 5 * nside // 2))
     # Tapering around every stray bad pixel would cost far more sky than filling it does.
     region = close_pinholes(kept)
     try:
-        estimator = SpectrumEstimator(nside, mask=region, spin=spin, lmax=lmax)
+        estimator = DlEstimator(nside, window, mask=region, spin=spin)
     except CmbnetError as error:
         logger.warning("There are no spectra: %s", error)
         return None
@@ -98,6 +94,5 @@ def band_powers(
     for name, values in maps.items():
         filled = inpaint(values, kept) if (region != kept).any() else values
         alm[name] = estimator.alm(offsets.remove(filled) if offsets else filled)
-    unit = estimator.bin(window**2 * 2 * np.pi / np.maximum(ell * (ell + 1), 1) * (ell >= 2))
-    curves = {name: estimator.cross(alm[a], alm[b]) / unit for name, (a, b) in pairs.items()}
+    curves = {name: estimator.dl(alm[a], alm[b]) for name, (a, b) in pairs.items()}
     return Spectra(("EE", "BB") if spin else ("TT",), estimator.ell, estimator.modes, float(kept.mean()), curves)
