@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from cmbnet import ilc
-from cmbnet.cleaners.protocol import Cleaned
+from cmbnet.cleaners.protocol import Cleaned, Fitted
 from cmbnet.cli import compare as compare_command
 from cmbnet.cli import evaluate as evaluate_command
 from cmbnet.errors import CmbnetError
@@ -54,12 +54,12 @@ class Average:
     name: str = "average"
     provenance: dict = field(default_factory=lambda: {"experiment": "toy", "scale": "quick"})
 
-    def clean(self, maps, *, mask=None):
-        kept = self.survey.kept() if mask is None else self.survey.kept() & mask
+    def fit(self, observations):
+        maps, kept = observations.maps, observations.kept
         rows = [self.survey.stokes.index(each) for each in self.survey.fields]
         cleaned = self.response(maps.mean(axis=0))[rows] * kept
         sigma = (POL_DEPTH if self.survey.spin else DEPTH) / PIXEL_ARCMIN / 2**0.5
-        return Cleaned(cleaned, kept, np.full_like(cleaned, sigma), np.arange(kept.size) % 4 == 0)
+        return Fitted(Cleaned(cleaned, kept, np.full_like(cleaned, sigma), np.arange(kept.size) % 4 == 0))
 
 
 def without_galaxy(models, folder, **options):
@@ -223,10 +223,6 @@ def test_the_command_needs_a_checkpoint_and_a_folder_to_write_to(tmp_path):
     for ckpt, message in {None: "give ckpt=", str(tmp_path): "neither a checkpoint", str(file): "another out="}.items():
         with pytest.raises(CmbnetError, match=message):
             evaluate_command.run(config | {"ckpt": ckpt}, file / "out")
-    (tmp_path / "checkpoints").mkdir()
-    write_json(tmp_path / "metrics.json", {})
-    with pytest.raises(CmbnetError, match="holds a training run"):
-        evaluate_command.run(config | {"ckpt": str(tmp_path), "sky": {"kind": "fixed"}}, tmp_path)
 
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(galactic, tmp_path):
@@ -278,5 +274,5 @@ def test_compare_says_what_is_wrong(noisy, tmp_path):
         with pytest.raises(CmbnetError, match=message):
             read_runs([tmp_path / "run", tmp_path / name])
     assert list(read_runs([tmp_path / "run"] * 2)) == ["run"]
-    with pytest.raises(CmbnetError, match="holds a run"):
+    with pytest.raises(CmbnetError, match="holds the results of `cmbnet evaluate`"):
         compare_command.run({"runs": str(tmp_path / "run"), "seed": 0}, tmp_path / "run")

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from cmbnet.errors import CmbnetError
-from cmbnet.report.runs import read_runs
+from cmbnet.api import compare_into
+from cmbnet.report.text import columns
 from cmbnet.settings import Settings
 
 
@@ -13,16 +13,13 @@ class Options(Settings):
 
     runs: str | tuple[str, ...] | None
     seed: int
+    report: bool = True
 
 
 def run(config: dict[str, Any], out: Path) -> None:
-    paths = Options.parse(config).runs or ()
-    runs = read_runs([paths] if isinstance(paths, str) else paths)
-    if (out / "metrics.json").exists():
-        raise CmbnetError(f"{out} holds a run, whose report this would replace: choose another out=")
-
-    from cmbnet.report.compare import comparison_table, write_comparison
-    from cmbnet.report.text import columns
-
-    page = write_comparison(runs, out)
-    print(f"{columns(*comparison_table(runs))}\nTable: {out / 'summary.csv'}\nReport: {page}")
+    options = Options.parse(config)
+    paths = [options.runs] if isinstance(options.runs, str) else options.runs or ()
+    table = compare_into(out, paths, report=options.report)
+    print(f"{columns(*table.brief())}\nTable: {out / 'summary.csv'}")
+    if options.report:
+        print(f"Report: {out / 'report.html'}")

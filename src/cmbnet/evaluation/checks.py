@@ -34,9 +34,9 @@ def checks(scores: dict[str, Any], nside: int) -> dict[str, dict[str, Any]]:
     }
 
 
-def split_view(views: dict[str, dict[str, Any]]) -> str:
+def split_region(regions: dict[str, dict[str, Any]]) -> str:
     """Where the splits are judged. TT's noise bias shows only with the plane masked; EE and BB get no such help."""
-    return "masked" if "masked" in views and "EE" not in views["kept"] else "kept"
+    return "masked" if "masked" in regions and "EE" not in regions["kept"] else "kept"
 
 
 def _reach(lmax: int, nside: int) -> int:
@@ -48,9 +48,9 @@ def _worst(values: np.ndarray) -> float:
     return float(np.abs(values).max()) if values.size else np.nan
 
 
-def _spectra(views: dict[str, dict[str, Any]], nside: int) -> Iterator[Check]:
+def _spectra(regions: dict[str, dict[str, Any]], nside: int) -> Iterator[Check]:
     lmax = _reach(TEMPERATURE_LMAX, nside)
-    name, kept = next(iter(views["kept"].items()))
+    name, kept = next(iter(regions["kept"].items()))
     span = f"{name}, ℓ ≤ {min(lmax, round(kept['ell'][-1]))}"
     ell = kept["ell"][kept["ell"] <= lmax]
     for key, measure in {"transfer": "", "boosted_transfer": " at twice the CMB power"}.items():
@@ -59,12 +59,12 @@ def _spectra(views: dict[str, dict[str, Any]], nside: int) -> Iterator[Check]:
             value = 100 * _worst(modes @ kept[key][: ell.size] / modes.sum(axis=1) - 1)
             measure = f"Transfer function{measure}: largest departure from 1, % ({span}, Δℓ ≥ {TRANSFER_BIN})"
             yield Check(key, measure, value, "≤ 1", value <= 1)
-    for view, spectra in views.items():
+    for region, spectra in regions.items():
         value = _worst(spectra[name]["scatter_over_cosmic_variance"][spectra[name]["ell"] <= lmax])
-        key, where = ("scatter", "") if view == "kept" else ("masked_scatter", ", masked")
+        key, where = ("scatter", "") if region == "kept" else ("masked_scatter", ", masked")
         measure = f"Spectrum's scatter over cosmic variance{where}: largest ({span})"
         yield Check(key, measure, value, "< 0.5", value < 0.5)
-    cleanest = views[split_view(views)]
+    cleanest = regions[split_region(regions)]
     if "splits" not in cleanest[name]:
         return
     if name == "EE":

@@ -15,12 +15,12 @@ from cmbnet.sky.settings import Sky
 _HEADLINE = ("mse_uk2", "high_latitude_mse_uk2", "median_mse_uk2", "raw_mse_uk2", "rms_uk", "spectrum_mse_uk4")
 
 
-def setup(models: Sequence[Model], survey: Survey, *, paired_skies: int) -> dict[str, Any]:
+def setup(name: str, models: Sequence[Model], survey: Survey, *, paired_skies: int) -> dict[str, Any]:
     """Which models were tested, on what and where."""
     trained = models[0].survey.sky
     return {
         "format_version": FORMAT_VERSION,
-        "model": "+".join(dict.fromkeys(model.name for model in models)),
+        "model": name,
         "fields": survey.fields,
         "nside": survey.nside,
         "sky": _describe(survey.sky),

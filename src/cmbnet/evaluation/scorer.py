@@ -1,67 +1,60 @@
 """The one path by which every method is scored."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from cmbnet.cleaners.protocol import Cleaned
+from cmbnet.cleaners.protocol import Cleaned, Cleaner
+from cmbnet.cleaners.running import Outcome, run_cleaner
 from cmbnet.errors import CmbnetError
-from cmbnet.evaluation.methods import Method
 from cmbnet.evaluation.pixels import PixelScores, Regions
-from cmbnet.evaluation.spectra import SpectrumScores, View
+from cmbnet.evaluation.spectra import RegionSpectra, SpectrumScores
+from cmbnet.evaluation.trials import Trial
 from cmbnet.metrics.moments import Moments
 
 BOOSTED_POWER = 2.0
 """Of the test sky's own CMB. Training skies scatter by some 5%, so this is over 30% above any of them."""
 
 
-class Trial:
-    """One test sky: its noisy band maps, and its true (field, pixel) CMB, which is transformed once for all methods."""
-
-    def __init__(self, maps: np.ndarray, truth: np.ndarray, views: dict[str, View]) -> None:
-        self.maps = maps
-        self.truth = truth
-        self.spectra = {name: view.truth(truth) for name, view in views.items()}
-
-
 class Scorer:
-    """Runs one method on test skies and gathers its errors."""
+    """Runs one cleaner on test skies and gathers its errors."""
 
-    def __init__(self, name: str, method: Method, fields: str, regions: Regions, views: dict[str, View]) -> None:
-        self.name = name
-        self._method = method
+    def __init__(self, cleaner: Cleaner, fields: str, regions: Regions, spectra: dict[str, RegionSpectra]) -> None:
+        self.name = cleaner.name
+        self._cleaner = cleaner
         self._pixels = PixelScores(regions, fields)
-        self._spectra = {key: SpectrumScores(view) for key, view in views.items()}
+        self._spectra = {key: SpectrumScores(region) for key, region in spectra.items()}
         self._seconds = Moments()
 
-    def score(self, trial: Trial) -> tuple[Cleaned, np.ndarray]:
-        """Clean the sky; return the result, and its residual without monopole and dipole."""
+    def score(self, trial: Trial) -> tuple[Outcome, np.ndarray]:
+        """Clean the sky; return the outcome, and its residual without monopole and dipole."""
         start = time.perf_counter()
-        cleaned = self._clean(trial.maps)
+        outcome = self._run(trial)
         self._seconds.add(time.perf_counter() - start)
-        residual = self._pixels.add(cleaned, trial.truth)
+        residual = self._pixels.add(outcome.cleaned, trial.truth)
         for key, scores in self._spectra.items():
             scores.add(trial.spectra[key], residual)
-        return cleaned, residual
+        return outcome, residual
 
-    def score_response(self, trial: Trial, cmb: np.ndarray, cleaned: Cleaned) -> None:
+    def score_transfer(self, trial: Trial, cmb: np.ndarray, cleaned: Cleaned) -> None:
         """Clean the sky again with its CMB, `cmb` in the bands, reversed.
 
         Foregrounds and noise drop out of the difference from `cleaned`, and with them the chance correlations that
         swamp a plain cross-spectrum at low ℓ.
         """
-        self._add_response("transfer", trial, (cleaned.cmb - self._clean(trial.maps - 2 * cmb).cmb) / 2)
+        self._add_transfer("transfer", trial, (cleaned.cmb - self._run(trial, -2 * cmb).cleaned.cmb) / 2)
 
-    def score_boosted_response(self, trial: Trial, cmb: np.ndarray) -> None:
+    def score_boosted_transfer(self, trial: Trial, cmb: np.ndarray) -> None:
         """The same for a brighter CMB, which a network that has learnt the spectrum would shrink."""
         gain = BOOSTED_POWER**0.5
-        plus, minus = (self._clean(trial.maps + (sign * gain - 1) * cmb).cmb for sign in (1, -1))
-        self._add_response("boosted_transfer", trial, (plus - minus) / (2 * gain))
+        plus, minus = (self._run(trial, (sign * gain - 1) * cmb).cleaned.cmb for sign in (1, -1))
+        self._add_transfer("boosted_transfer", trial, (plus - minus) / (2 * gain))
 
-    def score_halves(self, trial: Trial, halves: list[np.ndarray], nulled: list[np.ndarray]) -> None:
-        """Clean the band maps of two splits, and cross them with each other and with any `nulled` ones."""
-        residuals = [self._clean(half).cmb - trial.truth for half in halves]
+    def score_halves(self, trial: Trial, outcome: Outcome, halves: list[np.ndarray], nulled: list[np.ndarray]) -> None:
+        """Clean two splits' band maps as `predict` does, and cross them with each other and with any `nulled` ones."""
+        residuals = [outcome.apply(replace(trial.observations, maps=half)).cmb - trial.truth for half in halves]
         for key, scores in self._spectra.items():
             scores.add_halves(trial.spectra[key], residuals, [half - trial.truth for half in nulled])
 
@@ -74,12 +67,17 @@ class Scorer:
             "spectra": spectra,
         }
 
-    def _add_response(self, name: str, trial: Trial, response: np.ndarray) -> None:
+    def _add_transfer(self, name: str, trial: Trial, recovered: np.ndarray) -> None:
         for key, scores in self._spectra.items():
-            scores.add_response(name, trial.spectra[key], response - trial.truth)
+            scores.add_transfer(name, trial.spectra[key], recovered - trial.truth)
 
-    def _clean(self, maps: np.ndarray) -> Cleaned:
-        cleaned = self._method(maps)
-        if not np.isfinite(cleaned.cmb).all():
-            raise CmbnetError(f"{self.name} gave NaN or infinity on a test sky, so it can't be scored")
-        return cleaned
+    def _run(self, trial: Trial, added: np.ndarray | float = 0.0) -> Outcome:
+        """Each run gets its own arrays, so a method that works in place can't change the others' scores."""
+        sky = trial.observations
+        outcome = run_cleaner(self._cleaner, replace(sky, maps=sky.maps + added, kept=sky.kept.copy()))
+        if left_out := np.count_nonzero(sky.kept & ~outcome.cleaned.kept):
+            raise CmbnetError(
+                f"{self.name} left out {left_out} pixels, and all methods are scored on the same sky: "
+                "clean all of observations.kept, or hide those pixels with mask="
+            )
+        return outcome

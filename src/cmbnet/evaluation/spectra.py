@@ -25,7 +25,7 @@ class Truth(NamedTuple):
     dl: np.ndarray
 
 
-class View:
+class RegionSpectra:
     """Spectra over one region of the sky, as D_ℓ with the beam removed."""
 
     def __init__(self, survey: Survey, offsets: Offsets) -> None:
@@ -59,51 +59,51 @@ class View:
 class SpectrumScores:
     """Residuals are transformed, not cleaned maps: that keeps small differences clear of rounding."""
 
-    def __init__(self, view: View) -> None:
-        self._view = view
-        self._broad = broad_bins(view.ell, width=int(np.clip(view.ell[-1] / 25, 5, 50)))
+    def __init__(self, region: RegionSpectra) -> None:
+        self._region = region
+        self._broad = broad_bins(region.ell, width=int(np.clip(region.ell[-1] / 25, 5, 50)))
         self._sums: defaultdict[str, Moments] = defaultdict(Moments)
 
     def add(self, truth: Truth, residual: np.ndarray) -> None:
         """Score a cleaned map."""
-        alm = self._view.residual_alm(residual)
-        cross, power = self._view.dl(truth.alm, alm), self._view.dl(alm, alm)
+        alm = self._region.residual_alm(residual)
+        cross, power = self._region.dl(truth.alm, alm), self._region.dl(alm, alm)
         difference = 2 * cross + power
         for name, values in {"true": truth.dl, "cross": cross, "power": power, "difference": difference}.items():
             self._sums[name].add(values)
         self._sums["mse"].add(np.mean(difference**2, axis=-1))
 
-    def add_response(self, name: str, truth: Truth, residual: np.ndarray) -> None:
+    def add_transfer(self, name: str, truth: Truth, residual: np.ndarray) -> None:
         """Score the part of a cleaned map that changes sign with the CMB, towards the transfer function `name`."""
-        cross = self._view.dl(truth.alm, self._view.residual_alm(residual))
+        cross = self._region.dl(truth.alm, self._region.residual_alm(residual))
         self._sums[name].add([truth.dl, cross, ratio(cross, truth.dl)])
 
     def add_halves(self, truth: Truth, cleaned: list[np.ndarray], nulled: list[np.ndarray]) -> None:
         """Score cross-spectra of maps with independent noise, given the residuals of two splits of each kind."""
-        a, b = map(self._view.residual_alm, cleaned)
+        a, b = map(self._region.residual_alm, cleaned)
         partners = {"splits": [a, b]}
         if nulled:
-            partners["nulled_splits"] = [self._view.residual_alm(half) for half in nulled]
+            partners["nulled_splits"] = [self._region.residual_alm(half) for half in nulled]
         for name, (c, d) in partners.items():
-            difference = (self._view.dl(truth.alm, a + b + c + d) + self._view.dl(a, d) + self._view.dl(b, c)) / 2
+            difference = (self._region.dl(truth.alm, a + b + c + d) + self._region.dl(a, d) + self._region.dl(b, c)) / 2
             # The halves' half-difference holds the noise of the whole, which is what an auto-spectrum is biased by.
-            noise = self._view.dl(a - b, c - d) / 4
+            noise = self._region.dl(a - b, c - d) / 4
             self._sums[name].add(np.stack([truth.dl, difference, noise]) @ self._broad.T)
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """Spectrum name -> curves and figures."""
-        return {name: self._summary(i) for i, name in enumerate(self._view.names)}
+        return {name: self._summary(i) for i, name in enumerate(self._region.names)}
 
     def _summary(self, i: int) -> dict[str, Any]:
         sums = self._sums
         true, scatter = sums["true"].mean[i], sums["difference"].std[i]
         scores = {
             "mse_uk4": sums["mse"].mean[i],
-            "ell": self._view.ell,
+            "ell": self._region.ell,
             "true_dl_uk2": true,
             "bias_dl_uk2": sums["difference"].mean[i],
             "scatter_dl_uk2": scatter,
-            "scatter_over_cosmic_variance": ratio(scatter, self._view.cosmic_variance_dl[i]),
+            "scatter_over_cosmic_variance": ratio(scatter, self._region.cosmic_variance_dl[i]),
             "residual_dl_uk2": sums["power"].mean[i],
             "cross_over_true": 1 + ratio(sums["cross"].mean[i], true),
         }
@@ -113,10 +113,10 @@ class SpectrumScores:
                 scores[f"{name}_error"] = sums[name].error[2, i]
         for name in sorted(sums.keys() & {"splits", "nulled_splits"}):
             halves = sums[name]
-            cosmic_variance_dl2 = self._broad**2 @ self._view.cosmic_variance_dl[i] ** 2
+            cosmic_variance_dl2 = self._broad**2 @ self._region.cosmic_variance_dl[i] ** 2
             scores[name] = {
                 "skies": halves.count,
-                "ell": self._broad @ self._view.ell,
+                "ell": self._broad @ self._region.ell,
                 "true_dl_uk2": halves.mean[0, i],
                 "bias_dl_uk2": halves.mean[1, i],
                 "scatter_dl_uk2": halves.std[1, i],

@@ -47,7 +47,8 @@ def replaceable(out: Path, command: str, names: Collection[str], inputs: Iterabl
     record = _read_record(out)
     if record and record.command != command:
         raise CmbnetError(
-            f"{out} holds the results of `cmbnet {record.command}`, which this would replace: choose another out="
+            f"{out} holds the results of `cmbnet {record.command}`, which this would replace: "
+            "move them, or choose another out="
         )
     written = record.sha256 if record else {}
     own = [name for name, sha256 in written.items() if _sha256(out / name) == sha256]

@@ -13,7 +13,7 @@ from cmbnet.metrics.spectra import broad_bins
 from cmbnet.report.canvas import COLOURS, INK, MUTED, chart, legend, line_style, logarithmic
 
 Scores = Mapping[str, Any]
-_VIEWS = {"kept": "all kept sky", "masked": "with the mask"}
+_REGIONS = {"kept": "all kept sky", "masked": "with the mask"}
 _TARGET_COLOUR = "#dcf3e6"
 
 
@@ -113,18 +113,18 @@ def transfer_figure(scores: Mapping[str, Scores], *, boosted: bool = False) -> F
 def scatter_figure(scores: Mapping[str, Scores]) -> Figure:
     """The scatter of the spectrum's error against cosmic variance (Wang et al. 2022, Figs. 7 and 8)."""
     names = _names(scores)
-    views = [view for view in _VIEWS if any(view in each["spectra"] for each in scores.values())]
-    figure, grid = chart(len(names), len(views), height=0.5 + 3.1 * len(names), sharey="row")
+    regions = [region for region in _REGIONS if any(region in each["spectra"] for each in scores.values())]
+    figure, grid = chart(len(names), len(regions), height=0.5 + 3.1 * len(names), sharey="row")
     lines = {}
     for row, name in zip(grid, names, strict=True):
-        for axes, view in zip(row, views, strict=True):
-            for label, style, spectrum in _each(scores, view, name):
+        for axes, region in zip(row, regions, strict=True):
+            for label, style, spectrum in _each(scores, region, name):
                 lines[label] = axes.plot(*_smooth(spectrum, "scatter_over_cosmic_variance"), **style)[0]
             guides = {
                 "cosmic variance": axes.axhline(1, color=INK, linewidth=1),
                 "half of it": axes.axhline(0.5, color=INK, linewidth=1, linestyle=":"),
             }
-            axes.set(title=f"{name}: {_VIEWS[view]}", xlabel="multipole ℓ")
+            axes.set(title=f"{name}: {_REGIONS[region]}", xlabel="multipole ℓ")
             logarithmic(axes, "xy")
         row[0].set_ylabel("scatter / cosmic variance")
     legend(figure, lines | guides)
@@ -139,10 +139,10 @@ def _names(scores: Mapping[str, Scores]) -> list[str]:
     return list(dict.fromkeys(name for each in scores.values() for name in each["spectra"]["kept"]))
 
 
-def _each(scores: Mapping[str, Scores], view: str, name: str) -> Iterator[tuple[str, dict[str, Any], Scores]]:
+def _each(scores: Mapping[str, Scores], region: str, name: str) -> Iterator[tuple[str, dict[str, Any], Scores]]:
     for i, (label, each) in enumerate(scores.items()):
-        if name in each["spectra"].get(view, {}):
-            yield label, line_style(i), each["spectra"][view][name]
+        if name in each["spectra"].get(region, {}):
+            yield label, line_style(i), each["spectra"][region][name]
 
 
 def _smooth(spectrum: Scores, *keys: str) -> list[np.ndarray]:

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from cmbnet.evaluation import Evaluation
-from cmbnet.evaluation.checks import split_view
+from cmbnet.evaluation.checks import split_region
 from cmbnet.io.atomic import write_json
+from cmbnet.io.results import Inputs, writing
 from cmbnet.report import curves
 from cmbnet.report.bands import band_choice
 from cmbnet.report.maps import Panel, colour_limit, cutouts, sky_maps
@@ -16,10 +17,22 @@ from cmbnet.report.text import Cell, show
 from cmbnet.simulation.survey import Survey
 
 
-def write_evaluation(evaluation: Evaluation, out: Path) -> Path:
-    """Write metrics.json, report.html and figures/ under `out`, and return the page's path."""
+def write_evaluation(
+    evaluation: Evaluation, out: Path | str, *, report: bool = True, command: str = "evaluate", inputs: Inputs = ()
+) -> Path:
+    """Write metrics.json under `out`, and with `report`, report.html and figures/, as results of that `command`.
+
+    Returns the page's path, or without one that of metrics.json.
+    """
+    with writing(out, command, inputs) as folder:
+        write_json(folder / "metrics.json", evaluation.metrics)
+        if report:
+            _page(evaluation).write(folder)
+    return Path(out, "report.html" if report else "metrics.json").expanduser()
+
+
+def _page(evaluation: Evaluation) -> Page:
     metrics = evaluation.metrics
-    write_json(out / "metrics.json", metrics)
     title = f"{metrics['model']} on {metrics['instrument']}: {metrics['fields']} at Nside {metrics['nside']}"
     page = Page(title, facts=_facts(metrics), stamp=stamp(metrics))
     _scores(page, metrics)
@@ -29,7 +42,7 @@ def write_evaluation(evaluation: Evaluation, out: Path) -> Path:
     _large_scales(page, metrics)
     _foregrounds(page, evaluation.survey)
     _bands(page, evaluation.survey)
-    return page.write(out)
+    return page
 
 
 def _facts(metrics: Metrics) -> dict[str, Cell]:
@@ -56,7 +69,9 @@ def _scores(page: Page, metrics: Metrics) -> None:
     if metrics["high_latitude_mse_uk2"] is not None:
         figures["MSE at |b| > 20°"] = f"{show(metrics['high_latitude_mse_uk2'])} µK²"
     if metrics["best_baseline"]:
-        figures[f"MSE of the best ILC, {metrics['best_baseline']}"] = f"{show(metrics['best_baseline_mse_uk2'])} µK²"
+        figures[f"MSE of the best baseline, {metrics['best_baseline']}"] = (
+            f"{show(metrics['best_baseline_mse_uk2'])} µK²"
+        )
     page.headline(figures | {"checks hold": checks_held(metrics)})
     if metrics["galaxy_seen_in_training"]:
         page.text(
@@ -115,7 +130,7 @@ def _maps(page: Page, evaluation: Evaluation) -> None:
 
 def _spectra(page: Page, metrics: Metrics) -> None:
     methods = metrics["methods"]
-    views = methods[metrics["model"]]["spectra"]
+    regions = methods[metrics["model"]]["spectra"]
     page.section("Spectra", "Dℓ = ℓ(ℓ + 1) Cℓ / 2π with the beam removed, and on a cut sky with modes decoupled.")
     if metrics["fields"] in ("Q", "U"):
         page.text(
@@ -124,23 +139,23 @@ def _spectra(page: Page, metrics: Metrics) -> None:
         )
     page.figure(
         "spectrum",
-        curves.spectrum_figure(views["kept"]),
+        curves.spectrum_figure(regions["kept"]),
         f"The spectrum of {metrics['model']}'s maps and of the true ones, averaged over the test skies. "
         "It includes the noise that is left in the map.",
     )
-    view = split_view(views)
-    if splits := next(iter(views[view].values())).get("splits"):
+    region = split_region(regions)
+    if splits := next(iter(regions[region].values())).get("splits"):
         page.figure(
             "splits",
-            curves.spectrum_figure(views[view], splits="splits"),
-            f"The same without noise bias{', inside the mask' if view == 'masked' else ''}: two halves of the data are "
-            f"cleaned apart and crossed, on {splits['skies']} skies. "
+            curves.spectrum_figure(regions[region], splits="splits"),
+            f"The same without noise bias{', inside the mask' if region == 'masked' else ''}: two halves of the data "
+            f"are cleaned apart and crossed, on {splits['skies']} skies. "
             "Error bars are one sky's: cosmic variance, and the scatter about its own truth.",
         )
-    if "nulled_splits" in next(iter(views[view].values())):
+    if "nulled_splits" in next(iter(regions[region].values())):
         page.figure(
             "nulled_splits",
-            curves.spectrum_figure(views[view], splits="nulled_splits"),
+            curves.spectrum_figure(regions[region], splits="nulled_splits"),
             "The same with less foreground bias: each cleaned half is crossed with a map of the other half from "
             "which the foregrounds are nulled, at the price of noise. The checks of EE and BB use these.",
         )
@@ -152,7 +167,7 @@ def _spectra(page: Page, metrics: Metrics) -> None:
         f"For paired runs, {metrics['paired_skies']} skies are cleaned again with the CMB reversed, so that "
         "foregrounds and noise drop out.",
     )
-    masked = f" The mask keeps {metrics['masked_sky_fraction']:.1%} of the sky." if "masked" in views else ""
+    masked = f" The mask keeps {metrics['masked_sky_fraction']:.1%} of the sky." if "masked" in regions else ""
     page.figure(
         "scatter",
         curves.scatter_figure(methods),
