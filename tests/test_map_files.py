@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.files import load_instrument
 from cmbnet.observations import read_observations
-from cmbnet.sphere import fits_table
-from cmbnet.sphere.fits import read_map, write_map
-from cmbnet.sphere.fits_units import uk_cmb_per
+from cmbnet.sphere.fits import read_map, uk_cmb_per, write_map
+from cmbnet.sphere.fits import table as fits_table
 
 made = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("stand_ins.py"))))
 NSIDE = 16

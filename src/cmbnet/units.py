@@ -19,6 +19,11 @@ def mjy_sr_per_k_rj(ghz: ArrayLike) -> np.ndarray:
     return _MJY_SR_PER_K_RJ_AT_1_GHZ * np.asarray(ghz, float) ** 2
 
 
+def mjy_sr_per_k_cmb(ghz: ArrayLike) -> np.ndarray:
+    """Intensity per kelvin of thermodynamic temperature."""
+    return mjy_sr_per_k_rj(ghz) / cmb_per_rj(ghz)
+
+
 def pixel_arcmin(nside: int) -> float:
     """The square root of a HEALPix pixel's area."""
     return float(np.degrees(np.sqrt(np.pi / 3)) * 60 / nside)

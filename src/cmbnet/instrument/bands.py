@@ -8,7 +8,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from cmbnet.errors import CmbnetError
 from cmbnet.settings import Settings
 from cmbnet.sphere.beams import gaussian_beam
-from cmbnet.units import cmb_per_rj, mjy_sr_per_k_rj
+from cmbnet.units import cmb_per_rj, mjy_sr_per_k_cmb, mjy_sr_per_k_rj
+
+_NO_CMB_GHZ = 1e4  # the CMB has long vanished here, and beyond it the conversion overflows
 
 
 class Band(Settings):
@@ -25,6 +27,8 @@ class Band(Settings):
     """1/f noise has N_ℓ ∝ 1 + (ell_knee / ℓ)^alpha."""
     beam: tuple[float, ...] | None = Field(None, repr=False)
     """A measured B_ℓ from ℓ = 0, used instead of the Gaussian."""
+    pol_beam: tuple[float, ...] | None = Field(None, repr=False, exclude_if=lambda beam: beam is None)
+    """The same for Q and U, if it differs. It is stored only then, since stores are named after their settings."""
     bandpass: tuple[tuple[PositiveFloat, NonNegativeFloat], ...] | None = Field(None, repr=False)
     """(GHz, transmission of intensity) samples, used instead of `ghz` alone."""
     mjy_sr_per_k: PositiveFloat | None = None
@@ -38,14 +42,37 @@ class Band(Settings):
                 raise ValueError(f"the bandpass transmits nothing around {self.ghz:g} GHz: give its frequencies in GHz")
         return self
 
-    def intensity_per_k(self) -> float | None:
-        """MJy/sr per K_CMB: the archive's, or the bandpass's for a source with νI_ν constant, or None with neither."""
-        if self.mjy_sr_per_k or self.bandpass is None or len(self.bandpass) < 2:
-            return self.mjy_sr_per_k
-        ghz, transmission = np.array(sorted(self.bandpass)).T
-        ghz, transmission = ghz[ghz < 5000], transmission[ghz < 5000]
-        cmb = np.trapezoid(transmission * mjy_sr_per_k_rj(ghz) / cmb_per_rj(ghz), ghz)
-        return float(cmb / np.trapezoid(transmission * self.ghz / ghz, ghz))
+    def optical_beam(self, lmax: int, *, spin: int = 0) -> np.ndarray:
+        """B_ℓ from ℓ = 0: the measured one, or else the Gaussian."""
+        if (table := (spin and self.pol_beam) or self.beam) is None:
+            return gaussian_beam(self.fwhm_arcmin, lmax, spin=spin)
+        return np.interp(np.arange(lmax + 1), np.arange(len(table)), table, right=0)
+
+    def weights_per_ghz(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bandpass's frequencies, and the µK_CMB that the band reads per µK_RJ and GHz at each.
+
+        Intensity is ν² T_RJ, and the band is calibrated on the CMB's spectrum (Planck 2013 IX, section 3.2).
+        """
+        ghz, transmission = np.array(sorted(self.bandpass or ())).reshape(-1, 2).T
+        power = transmission * ghz**2
+        calibration = np.trapezoid(power / cmb_per_rj(np.minimum(ghz, _NO_CMB_GHZ)), ghz)
+        if not calibration > 0:
+            raise CmbnetError(f"band {self.name}'s bandpass has no width: give two or more frequencies, or none")
+        return ghz, power / calibration
+
+    def cmb_per_rj(self) -> float:
+        """K_CMB per K_RJ, where a map in K_RJ holds the mean of T_RJ over the power in the band, as PySM's do."""
+        if self.bandpass is None:
+            return float(cmb_per_rj(self.ghz))
+        ghz, weights = self.weights_per_ghz()
+        return float(np.trapezoid(weights, ghz))
+
+    def intensity_per_k(self) -> float:
+        """MJy/sr per K_CMB: the archive's, or else the band's for a source with νI_ν constant."""
+        if self.mjy_sr_per_k or self.bandpass is None:
+            return self.mjy_sr_per_k or float(mjy_sr_per_k_cmb(self.ghz))
+        ghz, weights = self.weights_per_ghz()
+        return float(1 / np.trapezoid(weights * self.ghz / ghz / mjy_sr_per_k_rj(ghz), ghz))
 
 
 class Instrument(Settings):
@@ -80,7 +107,7 @@ class Instrument(Settings):
 
     def without_beams(self) -> Self:
         """The same frequencies, seen with perfect resolution."""
-        bands = tuple(band.replace(fwhm_arcmin=0, beam=None) for band in self.bands)
+        bands = tuple(band.replace(fwhm_arcmin=0, beam=None, pol_beam=None) for band in self.bands)
         return self.replace(bands=bands, target_fwhm_arcmin=0, smoothed_fwhm_arcmin=None)
 
     def target_beam(self, lmax: int, *, spin: int = 0) -> np.ndarray:
@@ -106,11 +133,4 @@ class Instrument(Settings):
         return np.array([band.pol_depth_uk_arcmin if spin else band.depth_uk_arcmin for band in self.bands])
 
     def _optical_beams(self, lmax: int, spin: int) -> np.ndarray:
-        return np.stack(
-            [
-                gaussian_beam(band.fwhm_arcmin, lmax, spin=spin)
-                if band.beam is None
-                else np.interp(np.arange(lmax + 1), np.arange(len(band.beam)), band.beam, right=0)
-                for band in self.bands
-            ]
-        )
+        return np.stack([band.optical_beam(lmax, spin=spin) for band in self.bands])

@@ -1,4 +1,4 @@
-"""Beam and bandpass files."""
+"""Beams and bandpasses from tables."""
 
 import re
 from pathlib import Path
@@ -6,70 +6,122 @@ from pathlib import Path
 import numpy as np
 
 from cmbnet.errors import CmbnetError
+from cmbnet.io.tables import Table
+from cmbnet.io.tables import read_table as _read
 
-_GHZ_PER_WAVENUMBER = 29.9792458
-
-
-def read_beam(path: Path) -> np.ndarray:
-    """B_ℓ from ℓ = 0, scaled to B_0 = 1. The file has B_ℓ in its first column, or ℓ there and B_ℓ in the second."""
-    table = read_table(path)[0]
-    ell, beam = np.arange(len(table)), table[:, 0]
-    if table.shape[1] > 1 and np.all(np.diff(beam) >= 1):
-        ell, beam = table[:, 0], table[:, 1]
-    if ell[0] > 2 or beam[0] <= max(beam[-1], 0) or np.abs(beam).max() > 1.1 * beam[0]:
-        raise CmbnetError(f"{path} is not a beam: give B_ℓ, falling from ℓ = 0, alone or after a column of ℓ")
-    # A table that starts within a few per cent of 1 is calibrated on the dipole, and is right as it stands.
-    scale = 1 if abs(beam[0] - 1) < 0.05 else beam[0]
-    return np.interp(np.arange(int(ell[-1]) + 1), ell, beam / scale)
+_ELL = r"L|ELL|ℓ|MULTIPOLE.*"
+_BEAM = r"T|TT|TEMPERATURE|B_?(L|ELL|ℓ)(_?T)?|BEAM(_?T)?"
+_POL_BEAM = r"E|EE|GRAD(IENT)?|P|POL\w*|(B_?(L|ELL|ℓ)|BEAM)_?(E|P|POL)"
+_FREQUENCY = r".*(FREQ|WAVENUMBER|HZ).*|NU|F"
+_TRANSMISSION = r"(?!.*(ERR|UNC|SIGMA)).*(TRANS|RESPONSE|WEIGHT|BANDPASS|PASSBAND|GAIN).*"
+_GHZ_PER = {"ghz": 1.0, "mhz": 1e-3, "thz": 1e3, "hz": 1e-9, r"1/cm|cm\W*-1|icm|wavenumber": 29.9792458}
+_FAINT_BEAM = 1e-2
+_MAX_ELL = 3 * 8192
+_TAIL = 1e-7
+"""Transmission below this fraction of the peak is left out at the ends of a bandpass."""
 
 
-def read_bandpass(path: Path) -> np.ndarray:
-    """(sample, 2): GHz and transmission, from the first two columns. A column named WAVENUMBER is in 1/cm."""
-    table, names = read_table(path)
-    if table.shape[1] < 2:
-        raise CmbnetError(f"{path} has one column: a bandpass needs GHz and transmission")
-    ghz = table[:, 0] * (_GHZ_PER_WAVENUMBER if names[:1] == ["WAVENUMBER"] else 1)
+def read_beam(source: str | Path, *, band: str | None = None, spin: int = 0) -> np.ndarray | None:
+    """B_ℓ from ℓ = 0 with B_0 = 1. For `spin` 2 it is the column of E, or None if there is none.
+
+    Columns are found by name. Without names, B_ℓ is the first, or the second after one of ℓ.
+    """
+    own = _band_pattern(band)
+    table = _read(source, extensions=[rf"BEAM\w*_{own}(X{own})?", r".*(BEAM|WINDOW).*"])
+    values = table.values
+    axis = table.find(_ELL)
+    if axis is None and values.shape[1] > 1 and np.all(np.abs(np.diff(values[:, 0])) >= 1) and values[:, 0].min() <= 2:
+        axis = 0
+    column = table.find(_POL_BEAM) if spin else _column(table, [rf"(.*\D)?{own}(\D.*)?", _BEAM], besides=axis)
+    if column is None:
+        return None
+    ell = np.arange(len(values)) if axis is None else values[:, axis]
+    if table.header.get("MAX-LPOL", ell.max()) != ell.max():
+        raise CmbnetError(
+            f"{table.path} has MAX-LPOL = {table.header['MAX-LPOL']}, but ends at ℓ = {ell.max():g}: fetch it again"
+        )
+    return tidy_beam(ell, values[:, column], str(table.path))
+
+
+def tidy_beam(ell: np.ndarray, beam: np.ndarray, where: str) -> np.ndarray:
+    """B_ℓ at every ℓ from 0, with B_0 = 1 because maps are calibrated on the largest scales.
+
+    A Gaussian continues the table where it starts above ℓ = 0, or ends while the beam is still far from zero.
+    """
+    ell, beam = np.unique(np.stack([ell, beam], axis=1), axis=0).T
+    if (twice := ell[1:][np.diff(ell) == 0]).size:
+        raise CmbnetError(f"{where} has two values at ℓ = {twice[0]:g}: delete one")
+    known = (ell >= 2) | (beam != 0)  # tables of polarization have zeros for the monopole and the dipole
+    ell, beam = ell[known], beam[known]
+    if (
+        len(ell) < 2
+        or not 0 <= ell[0] <= 2
+        or beam[0] <= max(beam[-1], 0)
+        or beam[1] <= 0
+        or beam.max() > 1.1 * beam[0]
+    ):
+        raise CmbnetError(f"{where} is not a beam: give B_ℓ, falling from ℓ = 0, alone or after a column of ℓ")
+    x = ell * (ell + 1.0)
+    if ell[0]:
+        peak = beam[0] * (beam[0] / beam[1]) ** (x[0] / (x[1] - x[0]))
+        x, beam = np.r_[0, x], np.r_[peak, beam]
+    beam = beam / beam[0]
+    every = np.arange(_MAX_ELL) * np.arange(1.0, _MAX_ELL + 1)
+    whole = np.interp(every[every <= x[-1]], x, beam)
+    if beam[-1] > _FAINT_BEAM:
+        beyond = beam[-1] ** (every[every > x[-1]] / x[-1])
+        whole = np.r_[whole, beyond[beyond > _FAINT_BEAM / 10]]
+    return whole
+
+
+def read_bandpass(source: str | Path, *, band: str | None = None, ghz: float | None = None) -> np.ndarray:
+    """(sample, 2): GHz and transmission of intensity. Columns are found by name, or else are the first two."""
+    own = _band_pattern(band) + (f"|0*{ghz:g}" if ghz else "")
+    table = _read(source, extensions=[rf"BANDPASS_F?({own})", rf"(.*\D)?({own})(GHZ)?", r".*(BANDPASS|PASSBAND).*"])
+    if table.values.shape[1] < 2:
+        raise CmbnetError(f"{table.path} has one column: a bandpass needs GHz and transmission")
+    axis = table.find(_FREQUENCY) or 0
+    column = _column(table, [rf"(.*\D)?({own})(\D.*)?", _TRANSMISSION], besides=axis)
+    name, unit = table.names[axis], table.units[axis]
+    scales = (per for text in (unit, name) for key, per in _GHZ_PER.items() if re.search(key, text.lower()))
+    scale = next(scales, None)
+    if scale is None and unit.lower() not in ("", "n/a", "none", "unknown"):
+        raise CmbnetError(f"{table.path} has its {name} in {unit}: give a bandpass against frequency in GHz")
+    frequency, transmission = table.values[:, axis] * (scale or 1), table.values[:, column]
+    if "db" in table.units[column].lower():
+        transmission = 10 ** (transmission / 10)
+    # LFI's radiometers were measured against brightness temperature, which is intensity over ν².
+    if (name, scale) == ("WAVENUMBER", 1):
+        transmission = transmission * (frequency.mean() / frequency) ** 2
+    return tidy_bandpass(frequency, transmission, str(table.path))
+
+
+def tidy_bandpass(ghz: np.ndarray, transmission: np.ndarray, where: str) -> np.ndarray:
+    """(sample, 2) in order of frequency, without the tails."""
     # Measured transmissions scatter around zero outside the band.
-    samples = np.stack([ghz, table[:, 1].clip(0)], axis=1)[np.argsort(ghz)]
-    return samples[samples[:, 0] > 0]
+    samples = np.stack([ghz, transmission.clip(0)], axis=1)[np.argsort(ghz, kind="stable")]
+    samples = samples[samples[:, 0] > 0]
+    if not samples[:, 1].any():
+        raise CmbnetError(f"{where} transmits nothing: give GHz and a transmission that is positive in the band")
+    lit = np.flatnonzero(samples[:, 1] > _TAIL * samples[:, 1].max())
+    return samples[max(lit[0] - 1, 0) : lit[-1] + 2]
+
+
+def _band_pattern(band: str | None) -> str:
+    """A band's name with any leading zeros; without a band, a pattern that matches nothing."""
+    return "0*" + re.escape(band.upper().lstrip("0")) if band else "(?!)"
+
+
+def _column(table: Table, patterns: list[str], *, besides: int | None) -> int:
+    """The first column that matches the earliest pattern, or else the first."""
+    others = [index for index in range(len(table.names)) if index != besides]
+    if not others:
+        raise CmbnetError(f"{table.path} has only a column of {table.names[0]}: give the values after it")
+    found = (index for pattern in patterns for index in others if re.fullmatch(pattern, table.names[index]))
+    return next(found, others[0])
 
 
 def read_table(path: Path) -> tuple[np.ndarray, list[str]]:
-    """The numbers of a FITS or text table as (row, column), and the columns' names if it is FITS."""
-    if not path.is_file():
-        raise CmbnetError(f"{path}: no such file: beam and bandpass paths are relative to the instrument's YAML")
-    table, names = _read_fits(path) if ".fits" in path.name.lower() else (_read_text(path), [])
-    if len(table) < 2 or not np.isfinite(table).all():
-        raise CmbnetError(f"{path} needs at least two rows, all of finite numbers")
-    return table, names
-
-
-def _read_fits(path: Path) -> tuple[np.ndarray, list[str]]:
-    from astropy.io import fits
-
-    try:
-        data = fits.getdata(path, 1, memmap=False)
-        names = [name for name in data.names if data[name].dtype.kind in "fiu"]
-        return np.stack([data[name].ravel().astype(float) for name in names], axis=1), [n.upper() for n in names]
-    except OSError, IndexError, TypeError, ValueError, AttributeError:
-        raise CmbnetError(f"{path} has no readable table in its first extension: fetch it again") from None
-
-
-def _read_text(path: Path) -> np.ndarray:
-    rows: list[list[float]] = []
-    for number, line in enumerate(path.read_text("utf-8-sig", errors="replace").splitlines(), 1):
-        text = line.partition("#")[0].replace('"', "").strip(" \t,;")
-        # Beside other separators, a comma between digits is a decimal comma, which must not split a number in two.
-        separators = r"[;\s]+" if re.search(r"\d,\d", text) and re.search(r"\d[;\s]+[-\d]", text) else r"[,;\s]+"
-        words = [word for word in re.split(separators, text) if word]
-        try:
-            row = [float(word) for word in words]
-        except ValueError:
-            # Lines above the first row are titles, unless they are mostly numbers.
-            if rows or 2 * sum(bool(re.match(r"[-+.]*\d", word)) for word in words) >= len(words):
-                raise CmbnetError(f"{path}, line {number}: {text!r:.40} is not a row of numbers like 2 0.99") from None
-            continue
-        if row and rows and len(row) != len(rows[0]):
-            raise CmbnetError(f"{path}, line {number}: {len(row)} columns after rows of {len(rows[0])}: correct it")
-        rows += [row] if row else []
-    return np.array(rows)
+    """To be deleted: use cmbnet.io.tables.read_table."""
+    table = _read(path)
+    return table.values, list(table.names) if table.header else []

@@ -43,20 +43,19 @@ def load_noise(config: Mapping[str, Any], instrument: Instrument, nside: int, *,
     if config.get("kind") not in ("variance", "hits") or "depths" in config:
         noise = Noise.parse(config, where="noise")
         return noise.replace(folder=str(Path(noise.folder).expanduser().absolute())) if noise.folder else noise
-    files, instrument = _MapFiles.parse(config, where="noise"), instrument.select()
-    if len(files.maps) != len(instrument.bands):
-        raise CmbnetError(
-            f"noise.maps has {len(files.maps)} files: give one for each of the bands {', '.join(instrument.names)}"
-        )
-    from cmbnet.instrument.depth_maps import depth_from_variance, relative_depth_from_hits
+    from cmbnet.instrument import depth_maps
+    from cmbnet.instrument.matching import open_band_tables
 
+    files, instrument = _MapFiles.parse(config, where="noise"), instrument.select()
+    holding = depth_maps.HIT_COLUMN if files.kind == "hits" else depth_maps.VARIANCE_COLUMN
+    tables = open_band_tables(files.maps, instrument, option="noise.maps", holding=holding, shared=True)
     nominal, nside = instrument.depths_uk_arcmin(spin=0 if stokes == "T" else 2), min(nside, files.max_nside)
     depths = {}
-    for band, path, level in zip(instrument.bands, files.maps, nominal, strict=True):
+    for band, table, level in zip(instrument.bands, tables, nominal, strict=True):
         if files.kind == "hits":
-            depth = level * relative_depth_from_hits(path, nside)
+            depth = level * depth_maps.relative_depth_from_hits(table, nside)
         else:
-            depth = depth_from_variance(path, band, nside, stokes=stokes, unit=files.unit)
+            depth = depth_maps.depth_from_variance(table, band, nside, stokes=stokes, unit=files.unit)
         depths[band.name] = tuple(PackedMap.pack(single) for single in depth)
     return Noise(kind=files.kind, level=files.level, depths=depths)
 

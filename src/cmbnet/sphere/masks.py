@@ -1,12 +1,14 @@
 """Masks: boolean RING maps in which True is kept."""
 
-import re
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cmbnet.errors import CmbnetError
-from cmbnet.sphere.fits_table import MapTable, open_table
+from cmbnet.sphere.arrays import as_mask
+from cmbnet.sphere.fits import MapTable, open_table
+from cmbnet.sphere.fits.columns import is_auxiliary, named_columns
 from cmbnet.sphere.layout import padded_face
 from cmbnet.sphere.ordering import pixel_vectors, regrade
 from cmbnet.sphere.resample import resample_mask
@@ -22,51 +24,37 @@ def galactic_mask(nside: int) -> np.ndarray:
     return np.abs(z) > np.sin(np.radians(half_width_deg))
 
 
-def split_column(source: str | Path) -> tuple[Path, str | None]:
-    """The file and the column of "FILE" or "FILE:COLUMN"."""
-    name, _, column = str(source).rpartition(":")
-    if name and column.isidentifier() and not Path(source).expanduser().exists():
-        return Path(name).expanduser(), column.upper()
-    return Path(source).expanduser(), None
-
-
-def read_mask(source: str | Path, nside: int | None = None, *, stokes: str = "T") -> np.ndarray:
-    """The built-in "galactic" mask, or that in "FILE" or "FILE:COLUMN", at any Nside (by default the file's).
+def read_mask(source: str | Path | ArrayLike, nside: int | None = None, *, stokes: str = "T") -> np.ndarray:
+    """The built-in "galactic" mask, that in "FILE" or "FILE:COLUMN", or an array, at any Nside (by default its own).
 
     Values above one half are kept. A coarser pixel is kept only if all of it is.
     """
+    if not isinstance(source, str | Path):
+        return as_mask(source, nside)
     if str(source) == BUILT_IN:
         if nside is None:
             raise CmbnetError("the built-in mask has no resolution of its own: give an Nside")
         return galactic_mask(nside)
-    path, column = split_column(source)
-    table = open_table(path)
-    values = np.nan_to_num(table.read([_mask_column(table, column, stokes)])[0], copy=False)
-    if values.max() == 255:
-        values /= 255
-    if values.min() < -0.1 or values.max() > 1.1:
-        raise CmbnetError(f"{path} has values from {values.min():.3g} to {values.max():.3g}: a mask's are 0 to 1")
-    mask = resample_mask(values > 0.5, nside or table.nside, frame=table.frame)
-    if not mask.any():
-        raise CmbnetError(
-            f"{path} is an empty mask at Nside {nside_of(mask)}: give one that is 1 where the sky is kept"
-        )
-    return mask
+    table = open_table(source, holding=".*MASK.*")
+    native = as_mask(table.read([_mask_column(table, stokes)])[0], name=str(table.path))
+    return as_mask(resample_mask(native, nside or table.nside, frame=table.frame), name=str(table.path))
 
 
-def _mask_column(table: MapTable, column: str | None, stokes: str) -> int:
-    if column:
-        number = table.find(re.escape(column))
-    elif table.find(r"GAL\d+") and len(table.columns) > 1:
-        number = None
-    else:
-        number = (stokes != "T" and table.find("PMASK")) or table.find("TMASK") or next(iter(table.columns))
-    if number is None:
-        names = list(table.columns.values())
-        raise CmbnetError(
-            f"{table.path} holds {', '.join(names)}: choose one, as in {table.path}:{names[len(names) // 2]}"
-        )
-    return number
+def _mask_column(table: MapTable, stokes: str) -> int:
+    """The column that was chosen, is named as the mask of these fields, or is the only one."""
+    fields = "[TI]|INT|TEMP" if stokes == "T" else "P|POL"
+    number = next(iter(table.chosen), None) or table.find(rf"({fields})_?MASK|MASK_?({fields})")
+    masks = [number for number, name in table.columns.items() if "MASK" in name]
+    maps = [number for number, name in table.columns.items() if not is_auxiliary(name)]
+    if number := number or (len(masks) == 1 and masks[0]):
+        return number
+    if len(table.columns) == 1 or (len(maps) == 1 and not masks):
+        return (maps or list(table.columns))[0]
+    # Programs that know nothing of masks write them under the names of I, Q and U.
+    if not masks and (number := named_columns(table).get("T") or named_columns(table).get("Q")):
+        return number if stokes == "T" else named_columns(table).get("Q", number)
+    names = list(table.columns.values())
+    raise CmbnetError(f"{table.path} holds {', '.join(names)}: choose one, as in {table.path}:{names[len(names) // 2]}")
 
 
 def apodize(mask: np.ndarray, width_deg: float) -> np.ndarray:

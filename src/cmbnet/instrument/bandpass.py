@@ -1,0 +1,68 @@
+"""What a band reads, in µK_CMB, from a source with a given spectrum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmbnet.instrument.bands import Band
+from cmbnet.units import H_OVER_K_K_PER_GHZ, cmb_per_rj
+
+# A band without a bandpass takes in the lines within this fraction of its frequency, as Planck's 100 GHz does CO.
+LINE_REACH = 0.17
+_LIGHT_KM_S = 299792.458
+_TOLERANCE = 1e-5  # of the quadrature, on the steepest spectra
+_MAX_NODES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Passband:
+    """A band as a few frequencies and their weights, in µK_CMB per µK_RJ."""
+
+    band: Band
+    ghz: np.ndarray
+    weights: np.ndarray
+
+    def continuum(self, uk_rj: Callable[[float], Any]) -> Any:
+        """µK_CMB from a smooth spectrum, which may give a map for each frequency."""
+        parts = (float(weight) * uk_rj(float(ghz)) for ghz, weight in zip(self.ghz, self.weights, strict=True))
+        return sum(parts, next(parts))
+
+    def line(self, ghz: float) -> float:
+        """µK_CMB per K km/s of a narrow line (Planck 2013 IX, section 3.2)."""
+        if self.band.bandpass is None:
+            inside = abs(ghz / self.band.ghz - 1) < LINE_REACH
+            per_ghz = inside * cmb_per_rj(self.band.ghz) / (2 * LINE_REACH * self.band.ghz)
+        else:
+            per_ghz = np.interp(ghz, *self.band.weights_per_ghz(), left=0, right=0)
+        return float(1e6 * per_ghz * ghz / _LIGHT_KM_S)
+
+
+def passband(band: Band) -> Passband:
+    """The band's own frequency, or the shortest quadrature that integrates foreground spectra over its bandpass."""
+    if band.bandpass is None:
+        return Passband(band, np.array([band.ghz]), cmb_per_rj([band.ghz]))
+    ghz, per_ghz = band.weights_per_ghz()
+    weights = per_ghz * np.convolve(np.diff(ghz), [0.5, 0.5])
+    ghz, weights = ghz[weights > 0], weights[weights > 0]
+    exact = _probes(ghz, band.ghz) @ weights
+    for count in range(2, min(_MAX_NODES + 1, ghz.size)):
+        log_nodes, node_weights = _gauss_rule(np.log(ghz), weights, count)
+        if np.allclose(_probes(np.exp(log_nodes), band.ghz) @ node_weights, exact, rtol=_TOLERANCE, atol=0):
+            return Passband(band, np.exp(log_nodes), node_weights)
+    return Passband(band, ghz, weights)
+
+
+def _probes(ghz: np.ndarray, centre: float) -> np.ndarray:
+    """Spectra as steep as any continuum: synchrotron, and cold and warm dust."""
+    dust = [ghz**3.2 / np.expm1(np.minimum(H_OVER_K_K_PER_GHZ * ghz / kelvin, 500)) for kelvin in (10, 40)]
+    return np.array([(ghz / centre) ** -4.0, *dust])
+
+
+def _gauss_rule(x: np.ndarray, weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gaussian quadrature for a discrete measure, from its Jacobi matrix (Golub & Welsch 1969)."""
+    chebyshev = np.polynomial.chebyshev.chebvander((x - x.mean()) / np.abs(x - x.mean()).max(), count - 1)
+    basis = np.linalg.qr(np.sqrt(weights)[:, None] * chebyshev)[0]
+    nodes, vectors = np.linalg.eigh(basis.T @ (x[:, None] * basis))
+    return nodes, weights.sum() * vectors[0] ** 2

@@ -1,0 +1,174 @@
+"""Tables of numbers, such as beams, bandpasses and spectra, from text or FITS files."""
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cmbnet.errors import CmbnetError
+
+_EXPONENT = r"([ED][-+]?\d+)?"
+_WITH_POINT = re.compile(rf"[-+]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+){_EXPONENT}", re.IGNORECASE)
+_WITH_COMMA = re.compile(rf"[-+]?(\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d+)?{_EXPONENT}", re.IGNORECASE)
+_NUMBER_LIKE = re.compile(rf"[-+]?([.,]?\d[\d.,]*{_EXPONENT}|NAN|INF)", re.IGNORECASE)
+_COMMENT = re.compile(r"#|^\s*(!|%|//)")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """At least two rows of finite numbers."""
+
+    path: Path
+    values: np.ndarray
+    """(row, column)."""
+    names: tuple[str, ...]
+    """In upper case; empty strings if the file doesn't name its columns."""
+    units: tuple[str, ...]
+    """From a FITS header, or from brackets after the names in text; empty strings where there are none."""
+    header: Mapping[str, Any] = field(default_factory=dict)
+    """The cards of the FITS extension; empty for text."""
+
+    def find(self, pattern: str) -> int | None:
+        """The index of the first column whose whole name matches."""
+        return next((index for index, name in enumerate(self.names) if re.fullmatch(pattern, name)), None)
+
+
+def split_source(source: str | Path) -> tuple[Path, list[str]]:
+    """The file of "FILE:PART:…", and in upper case the parts, which name an extension or a column."""
+    path, parts = Path(source).expanduser(), list[str]()
+    while not path.exists() and (split := re.fullmatch(r"(.+):([\w +,-]+)", path.name)):
+        path, parts = path.with_name(split[1]), [split[2].upper(), *parts]
+    return path, parts
+
+
+def read_table(source: str | Path, *, extensions: Sequence[str] = ()) -> Table:
+    """The table in "FILE", or in "FILE:EXTENSION" by name or number.
+
+    Of a FITS file's several tables, the one is taken whose name matches the earliest of the patterns `extensions`.
+    """
+    path, parts = split_source(source)
+    if not path.is_file():
+        raise CmbnetError(f"{path}: no such file: check the path")
+    if re.search(r"\.(fits?|fts)(\.gz)?$", path.name, re.IGNORECASE):
+        table = _read_fits(path, ":".join(parts), extensions)
+    elif parts:
+        raise CmbnetError(f"{path} is read as text, which has no extension {parts[0]}: give the file alone")
+    else:
+        table = _read_text(path)
+    if len(table.values) < 2 or not np.isfinite(table.values).all():
+        raise CmbnetError(f"{path} needs at least two rows, all of finite numbers")
+    return table
+
+
+def _read_fits(path: Path, chosen: str, patterns: Sequence[str]) -> Table:
+    from astropy.io import fits
+
+    try:
+        with fits.open(path, memmap=False) as file:
+            tables = {n: hdu for n, hdu in enumerate(file) if isinstance(hdu, fits.BinTableHDU | fits.TableHDU)}
+            if not tables:
+                raise CmbnetError(f"{path} holds no table: give a FITS table, or text")
+            hdu = tables[_extension(path, {n: hdu.name.upper() for n, hdu in tables.items()}, chosen, patterns)]
+            numeric = [column for column in hdu.columns if hdu.data[column.name].dtype.kind in "fiu"]
+            values = np.stack([hdu.data[column.name].ravel().astype(float) for column in numeric], axis=1)
+    except OSError, TypeError, ValueError:
+        raise CmbnetError(f"{path} is truncated, damaged or no table of numbers: fetch it again") from None
+    names, units = zip(*((column.name.upper(), column.unit or "") for column in numeric), strict=True)
+    return Table(path, values, names, units, dict(hdu.header))
+
+
+def _extension(path: Path, names: Mapping[int, str], chosen: str, patterns: Sequence[str]) -> int:
+    if chosen:
+        groups = [[number for number, name in names.items() if chosen in (name, str(number))]]
+    else:
+        groups = [[number for number, name in names.items() if re.fullmatch(p, name)] for p in (*patterns, ".*")]
+    if len(found := next(filter(None, groups), [])) == 1:
+        return found[0]
+    distinct = len(set(names.values())) == len(names)
+    labels = [names[number] if distinct and names[number] else str(number) for number in found or names]
+    listed = ", ".join(labels[:12]) + ", …" * (len(labels) > 12)
+    raise CmbnetError(f"{path} holds the tables {listed}: choose one, as in {path}:{labels[-1]}")
+
+
+def _read_text(path: Path) -> Table:
+    """Rows of numbers, with titles and column names above them and notes below."""
+    text = path.read_text("utf-8-sig", errors="replace").replace("−", "-")
+    if "\0" in text:
+        raise CmbnetError(f"{path} is not text in UTF-8: save it in that encoding, or name a FITS file *.fits")
+    titles: list[str] = []
+    rows: dict[int, list[str]] = {}
+    note = None
+    for number, line in enumerate(text.splitlines(), 1):
+        cells = _cells(_COMMENT.split(line)[0])
+        numbers = [bool(_NUMBER_LIKE.fullmatch(cell)) for cell in cells]
+        if cells and all(numbers):
+            if note:
+                raise _not_a_row(path, *note)
+            rows[number] = cells
+        elif cells and numbers[0] and 2 * sum(numbers) >= len(cells):
+            raise _not_a_row(path, number, line)
+        elif not rows:
+            titles.append(line.lstrip("#!%/ "))
+        elif cells:
+            note = note or (number, line)
+    rows = _rejoined(rows)
+    width = len(next(iter(rows.values()), ()))
+    for number, cells in rows.items():
+        if len(cells) != width:
+            raise CmbnetError(f"{path}, line {number}: {len(cells)} columns after rows of {width}: correct it")
+    return Table(path, _numbers(path, rows), *_headings(titles, width))
+
+
+def _cells(line: str) -> list[str]:
+    """A comma separates columns only where nothing else does, since it may also be a decimal mark."""
+    line = line.strip()
+    separator = next((mark for mark in ";|\t" if mark in line), None)
+    if not separator and "," in line and (re.search(r',[\s"]|[\s"],|,$', line) or len(line.split()) == 1):
+        separator = ","
+    if separator in (None, "\t"):
+        return [word for cell in line.split() if (word := cell.strip('",'))]
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    stripped = "\0".join(cell.strip() for cell in cells).strip("\0")
+    return stripped.split("\0") if stripped else []
+
+
+def _rejoined(rows: dict[int, list[str]]) -> dict[int, list[str]]:
+    """One column with decimal commas splits into two of whole numbers, but then the first repeats, as no axis does."""
+    joined = {number: ",".join(cells) for number, cells in rows.items()}
+    if not all(re.fullmatch(rf"-?\d+(,\d+)?{_EXPONENT}", text, re.IGNORECASE) for text in joined.values()):
+        return rows
+    repeats = any(above[0] == below[0] == "0" for above, below in pairwise(rows.values()))
+    return {number: [text] for number, text in joined.items()} if repeats else rows
+
+
+def _numbers(path: Path, rows: Mapping[int, list[str]]) -> np.ndarray:
+    """One decimal mark must serve the whole file. The other may group thousands."""
+    cells = [cell for row in rows.values() for cell in row]
+    point, comma = (all(map(style.fullmatch, cells)) for style in (_WITH_POINT, _WITH_COMMA))
+    odd = ((n, cell) for n, row in rows.items() for cell in row if "," in cell or not _WITH_POINT.fullmatch(cell))
+    if point == comma and (first := next(odd, None)):
+        problem = "is ambiguous" if point else "is not a finite number written as the others are"
+        raise CmbnetError(f"{path}, line {first[0]}: {first[1]!r} {problem}: write numbers like 1234.5")
+    plain = str.maketrans({"d": "e", "D": "e"} | ({",": ""} if point else {".": "", ",": "."}))
+    return np.array([[float(cell.translate(plain)) for cell in row] for row in rows.values()])
+
+
+def _headings(titles: list[str], width: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names and units of the lowest title that has one name for each column."""
+    for title in reversed(titles):
+        separator = next((mark for mark in ";|\t," if mark in title), None)
+        cells = title.split(separator) if separator else re.findall(r"[^\s(\[]+(?:\s*[(\[].*?[)\]])?", title)
+        cells = [text for cell in cells if (text := cell.strip().strip('"'))]
+        if len(cells) == width and any(re.search(r"[^\W\d]", cell) for cell in cells):
+            names, _, units = zip(*(cell.replace("[", "(").partition("(") for cell in cells), strict=True)
+            return tuple(name.strip().upper() for name in names), tuple(unit.strip(" )]") for unit in units)
+    return ("",) * width, ("",) * width
+
+
+def _not_a_row(path: Path, number: int, line: str) -> CmbnetError:
+    return CmbnetError(f"{path}, line {number}: {line.strip()!r:.40} is not a row of numbers: correct or delete it")
