@@ -16,10 +16,12 @@ COMMANDS = {
     "compare": "put many runs in one table and one set of figures",
 }
 _COMMON = """Every command also takes:
-  seed=N     the seed of every random draw
-  out=DIR    where files go (default: a new folder under outputs/)
-  -m         sweep over values that are separated by commas
-  --cfg job  show the whole configuration, and run nothing"""
+  seed=N            the seed of every random draw
+  out=DIR           where files go (default: a new folder under outputs/)
+  report=false      the results without the page and its figures
+  -m                sweep over values that are separated by commas
+  --config-dir DIR  a folder of your own configs, such as DIR/experiment/mine.yaml
+  --cfg job         show the whole configuration, and run nothing"""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
