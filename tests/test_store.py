@@ -208,6 +208,21 @@ def test_unknown_descriptions_are_refused(copy):
             new(copy.path)
 
 
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda file: os.truncate(file, 20), lambda file: file.write_text("[]")]
+)
+def test_an_arrays_metadata_is_repaired(whole, copy, damage):
+    damage(copy.path / "sky/zarr.json")
+    assert content(Store.open(copy.path)) == content(whole)
+
+
+def test_a_trillion_items_are_counted_and_refused_without_a_loop(tmp_path):
+    store = new(tmp_path, length=10**12)
+    assert store.count_missing() == 10**12
+    with pytest.raises(CmbnetError, match="is free"):
+        fill(store)
+
+
 def test_an_item_of_the_wrong_shape_is_not_stored(tmp_path):
     store = new(tmp_path)
     with pytest.raises(ValueError, match="shapes"):

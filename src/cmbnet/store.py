@@ -50,13 +50,16 @@ class ArraySpec(NamedTuple):
         return math.prod(self.chunks) * _FLOAT.itemsize + _CRC_BYTES
 
     def item_bytes(self) -> int:
-        return sum(self.chunk_bytes() for _ in self.cells())
+        return self.item_files() * self.chunk_bytes()
+
+    def item_files(self) -> int:
+        return math.prod(-(-n // size) for n, size in zip(self.shape, self.chunks, strict=True))
 
 
 class Store:
     """`length` items, each a dict of float32 arrays, that `recipe` (plain data) determines.
 
-    Only `fill` creates files. No file stays open, so a store can be pickled or inherited by worker processes.
+    Only `fill` creates a store. No file stays open, so a store can be pickled or inherited by worker processes.
     """
 
     def __init__(self, path: Path, *, recipe: dict[str, Any], length: int, arrays: Mapping[str, ArraySpec]) -> None:
@@ -66,7 +69,9 @@ class Store:
         self.arrays = {
             name: ArraySpec(tuple(map(int, shape)), tuple(map(int, chunks))) for name, (shape, chunks) in arrays.items()
         }
-        self._verify()
+        if self._verify():
+            with suppress(OSError):  # a read-only store stays as it is, since only Zarr reads the arrays' metadata
+                self._write_metadata()
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -84,7 +89,12 @@ class Store:
 
     def missing(self) -> list[int]:
         """The items that `fill` has yet to build."""
-        return [index for index in range(self.length) if not self._has(index)]
+        complete = self._complete()
+        return [index for index in range(self.length) if index not in complete]
+
+    def count_missing(self) -> int:
+        """The length of `missing`, in a time that doesn't grow with it."""
+        return self.length - len(self._complete())
 
     def fill(self, make: Callable[[int], Item], *, part: tuple[int, int] = (0, 1), label: str = "") -> None:
         """Store `make(index)` for each missing item, or with part=(i, n) for those whose index is i modulo n.
@@ -94,11 +104,12 @@ class Store:
         share, shares = part
         if not 0 <= share < shares:
             raise CmbnetError(f"there is no part {share} of {shares}: parts count from 0")
-        missing = self.missing()
-        require_disk(len(missing) * self.item_bytes(), self.path, f"storing {len(missing)} items")
-        wanted = [index for index in missing if index % shares == share]
+        count, files = self.count_missing(), sum(spec.item_files() for spec in self.arrays.values())
+        require_disk(count * self.item_bytes(), self.path, f"storing {count} items", files=count * files)
+        wanted = [index for index in self.missing() if index % shares == share]
         try:
-            self._create()
+            self._write_metadata()
+            self._verify()
             if not wanted:
                 return
             log.info("Building %d of the %d items of %s", len(wanted), self.length, self.path)
@@ -139,25 +150,37 @@ class Store:
         arrays = {name: {"shape": list(shape), "chunks": list(chunks)} for name, (shape, chunks) in self.arrays.items()}
         return {"format": FORMAT_VERSION, "recipe": self.recipe, "length": self.length, "arrays": arrays}
 
-    def _verify(self) -> None:
+    def _verify(self) -> bool:
+        """Whether the store has been begun. Any other store in its place is an error."""
         # The description is the first visible file of a store, so chunks without one are of unknown origin.
         if not any(self.path.glob("[!.]*")):
-            return
+            return False
         found = _read_description(self.path)
         for key, wanted in self._description().items():
             if found[key] != wanted:
                 raise CmbnetError(f"{self.path} holds a store with different {key!r}: delete it or use another folder")
+        return True
 
-    def _create(self) -> None:
-        documents = [_METADATA, *(f"{name}/{_METADATA}" for name in self.arrays)]
-        if not all((self.path / document).exists() for document in documents):
+    def _write_metadata(self) -> None:
+        """Write the documents that are missing or damaged. Each array's follows from the store's description."""
+        documents = [] if (self.path / _METADATA).exists() else [_METADATA]
+        documents += [f"{name}/{_METADATA}" for name in self.arrays if not self._is_described(name)]
+        if documents:
             with self._lock("create"):
                 self._verify()
                 metadata = self._zarr_metadata()
                 for document in documents:
                     with replacing(self.path / document) as scratch:
                         scratch.write_bytes(metadata[document].to_bytes())
-        self._verify()
+
+    def _is_described(self, name: str) -> bool:
+        try:
+            found = json.loads((self.path / name / _METADATA).read_bytes())
+            layout = found["shape"], found["chunk_grid"]["configuration"]["chunk_shape"], found["data_type"]
+        except FileNotFoundError, ValueError, KeyError, TypeError:
+            return False
+        spec = self.arrays[name]
+        return layout == ([self.length, *spec.shape], [1, *spec.chunks], "float32")
 
     def _zarr_metadata(self) -> dict[str, Any]:
         import zarr
@@ -185,6 +208,12 @@ class Store:
 
     def _file(self, name: str, index: int, cell: Sequence[int]) -> Path:
         return self.path / name / ".".join(map(str, ("c", index, *cell)))
+
+    def _complete(self) -> set[int]:
+        """Only items that have a file are looked at, so a store of a billion missing ones costs nothing."""
+        numbers = {file.name.split(".")[1] for file in (self.path / next(iter(self.arrays))).glob("c.*")}
+        begun = {int(number) for number in numbers if number.isdecimal()}
+        return {index for index in begun if index < self.length and self._has(index)}
 
     def _has(self, index: int) -> bool:
         try:
@@ -227,10 +256,13 @@ def _read_description(path: Path) -> dict[str, Any]:
             raise CmbnetError(
                 f"{path} has store format {found['format']} and this cmbnet reads {FORMAT_VERSION}: upgrade cmbnet"
             )
+        for spec in found["arrays"].values():
+            ArraySpec(**spec)
         return {key: found[key] for key in ("format", "recipe", "length", "arrays")}
-    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
+    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError:
         raise CmbnetError(
-            f"{path} is not a cmbnet store, or its {_METADATA} is damaged: use another folder, or delete this one"
+            f"{path / _METADATA} is missing or damaged, or this is not a cmbnet store: "
+            "delete its folder, which is then simulated again, or use another"
         ) from None
 
 

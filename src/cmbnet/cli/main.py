@@ -36,11 +36,17 @@ def main(argv: Sequence[str] | None = None) -> None:
         elif {"-h", "--help"} & set(arguments):
             print(_help(command))
         else:
+            from cmbnet.resources import tidy_thread_setting
+
+            tidy_thread_setting()  # before any library reads it
+
             from cmbnet.cli.launch import launch
 
             launch(command, arguments)
     except (CmbnetError, OSError) as error:
         sys.exit(f"error: {error}")
+    except MemoryError:
+        sys.exit("error: the job ran out of memory: lower its resolution or size, or raise the limit on memory")
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(130)

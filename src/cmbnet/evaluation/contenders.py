@@ -25,8 +25,7 @@ type Baseline = str | Mapping[str, Any] | Cleaner
 def load_models(given: Models, *, network: Any = None) -> list[Model]:
     """One model, or a Q and a U model of the same observations in that order."""
     listed = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
-    options = {} if network is None else {"network": network}
-    models = [load_model(each, **options) if isinstance(each, Path | str) else each for each in listed]
+    models = [load_model(each, network=network) if isinstance(each, Path | str) else each for each in listed]
     models.sort(key=lambda model: model.survey.fields)
     fields = [model.survey.fields for model in models]
     if len(models) != 1 and fields != ["Q", "U"]:

@@ -10,12 +10,11 @@ from cmbnet.metrics.moments import Moments, ratio
 from cmbnet.metrics.spectra import broad_bins, cosmic_variance
 from cmbnet.simulation.survey import Survey
 from cmbnet.sky.cmb import fiducial_spectra
-from cmbnet.sphere.spectra import SpectrumEstimator
+from cmbnet.spectra import DlEstimator
 
 NAMES = {"T": ("TT",), "QU": ("EE", "BB"), "Q": ("QQ",), "U": ("UU",)}
 """Q or U alone has no E and B, so it is analysed as a scalar map."""
 PAPER_LMAX = 1500
-FAINTEST_BEAM = 0.05
 
 
 class Truth(NamedTuple):
@@ -34,15 +33,12 @@ class RegionSpectra:
         beam = survey.observed.target_beam(survey.lmax, spin=survey.spin)
         # HEALPix is accurate to 2.5 Nside, but the paper's spectra go on to ℓ = 1500 at Nside 512.
         lmax = max(5 * survey.nside // 2, PAPER_LMAX if survey.lmax >= PAPER_LMAX else 0)
-        lmax = min(lmax, int(np.flatnonzero(beam >= FAINTEST_BEAM)[-1]))
-        spin = 2 if survey.fields == "QU" else 0
-        self._estimator = SpectrumEstimator(survey.nside, mask=offsets.region, spin=spin, lmax=lmax)
-        self.ell = self._estimator.ell
         tt, ee, bb, _ = fiducial_spectra(survey.lmax)
         theory = np.array({"T": [tt], "QU": [ee, bb]}.get(survey.fields, [(ee + bb) / 2]))
-        smoothed = self._estimator.bin(theory * beam**2)
-        self._to_dl = self.ell * (self.ell + 1) / (2 * np.pi) * self._estimator.bin(theory) / smoothed
-        self.cosmic_variance_dl = smoothed * self._to_dl * cosmic_variance(self._estimator.modes)
+        spin = 2 if survey.fields == "QU" else 0
+        self._estimator = DlEstimator(survey.nside, beam, mask=offsets.region, spin=spin, lmax=lmax, shape=theory)
+        self.ell, self.dl = self._estimator.ell, self._estimator.dl
+        self.cosmic_variance_dl = self._estimator.expected(theory) * cosmic_variance(self._estimator.modes)
 
     def truth(self, maps: np.ndarray) -> Truth:
         alm = self._estimator.alm(maps)
@@ -51,9 +47,6 @@ class RegionSpectra:
     def residual_alm(self, residual: np.ndarray) -> np.ndarray:
         """A zero level would otherwise leak through the mask into every multipole."""
         return self._estimator.alm(self._offsets.remove(residual))
-
-    def dl(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return self._estimator.cross(first, second) * self._to_dl
 
 
 class SpectrumScores:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
-import ducc0
+import healpy as hp
 import numpy as np
+from healpy.projector import AzimuthalProj, GnomonicProj, MollweideProj, SphericalProj
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
@@ -16,6 +18,7 @@ from cmbnet.sphere.transforms import nside_of
 
 Position = tuple[float, float]
 """Galactic longitude and latitude, in degrees."""
+_CUTOUT_CELLS = 200
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,14 @@ def sky_maps(panels: Sequence[Panel], *, kept: np.ndarray | None = None, columns
     columns = columns or (2 if patch is None and len(panels) == 4 else min(len(panels), 3 + (len(panels) == 4)))
     rows = -(-len(panels) // columns)
     side = min(WIDTH_INCHES / columns, 9.0 if patch is None else 4.5)
-    directions = _mollweide(round(130 * side)) if patch is None else _azimuthal(*patch, cells=round(130 * side))
-    aspect = directions.shape[0] / directions.shape[1]
+    width = 2 * round(65 * side)  # even, as healpy's close-up is undefined at its exact centre
+    projection = MollweideProj(xsize=width) if patch is None else _close_up(*patch, width)
+    pixels = {nside: _pixels(projection, nside) for nside in {nside_of(panel.values) for panel in panels}}
+    aspect = 0.5 if patch is None else 1
     figure = blank(rows * (side * aspect + 0.75) + 0.2, width=side * columns)
     for i, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, i + 1)
-        image = _draw(axes, panel, _pixels(directions, nside_of(panel.values)), kept)
+        image = _draw(axes, panel, pixels[nside_of(panel.values)], kept)
         axes.set_title(literal(panel.title), fontsize=10)
         bar = figure.colorbar(
             image, cax=axes.inset_axes((0.2, -0.03 / aspect - 0.02, 0.6, 0.025 / aspect)), location="bottom"
@@ -68,13 +73,13 @@ def cutouts(
     """A row of gnomonic squares for each panel, with north up; by default at `cutout_centres`."""
     nside = nside_of(panels[0].values)
     centres = centres or cutout_centres(np.ones(12 * nside**2, bool) if kept is None else kept)
-    views = np.stack([_pixels(_gnomonic(_direction(*centre), size_deg), nside) for centre in centres])
+    squares = np.stack([_pixels(_square(centre, size_deg), nside) for centre in centres])
     side = (WIDTH_INCHES - 1.2) / max(len(centres), 5)
     figure = blank(side * len(panels) + 0.5, width=side * len(centres) + 1.2)
     grid = figure.subplots(len(panels), len(centres), squeeze=False)
     for row, panel in zip(grid, panels, strict=True):
-        limit = panel.limit or colour_limit(_sample(panel.values, views, kept))
-        for axes, pixels in zip(row, views, strict=True):
+        limit = panel.limit or colour_limit(_sample(panel.values, squares, kept))
+        for axes, pixels in zip(row, squares, strict=True):
             image = _draw(axes, panel, pixels, kept, limit=limit)
         row[0].text(-0.06, 0.5, literal(panel.title), transform=row[0].transAxes, rotation=90, ha="right", va="center")
         bar = figure.colorbar(image, cax=row[-1].inset_axes((1.05, 0.05, 0.05, 0.9)), label=literal(panel.unit))
@@ -86,9 +91,7 @@ def cutouts(
 
 def cutout_centres(kept: np.ndarray, count: int = 5) -> list[Position]:
     """Kept places at evenly spaced latitudes from north to south, each amid the kept pixels of its latitude."""
-    base = ducc0.healpix.Healpix_Base(nside_of(kept), "RING")
-    colatitude, longitude = np.degrees(base.pix2ang(_thinned(kept))).T
-    latitude = 90 - colatitude
+    longitude, latitude = hp.pix2ang(nside_of(kept), _thinned(kept), lonlat=True)
     centres = []
     for wanted in np.interp(np.linspace(0.06, 0.94, count), (0, 1), (latitude.max(), latitude.min())):
         distance = np.abs(latitude - wanted)
@@ -105,58 +108,31 @@ def _thinned(kept: np.ndarray) -> np.ndarray:
     return pixels[:: 1 + pixels.size // 400_000]
 
 
-def _patch(kept: np.ndarray) -> tuple[np.ndarray, float] | None:
-    """The centre and angular radius of the kept pixels, if they fit well inside a hemisphere."""
+def _patch(kept: np.ndarray) -> tuple[Position, float] | None:
+    """The centre and radius in degrees of the kept pixels, if they fit well inside a hemisphere."""
     if kept.mean() > 0.3:
         return None
-    directions = ducc0.healpix.Healpix_Base(nside_of(kept), "RING").pix2vec(_thinned(kept))
+    directions = np.transpose(hp.pix2vec(nside_of(kept), _thinned(kept)))
     centre = directions.mean(axis=0)
     centre /= np.linalg.norm(centre) + 1e-30
-    radius = np.arccos(np.clip(directions @ centre, -1, 1).min()) + 1 / nside_of(kept)
-    return (centre, radius) if radius < np.radians(70) else None
+    radius_deg = np.degrees(np.arccos(np.clip(directions @ centre, -1, 1).min()) + 1 / nside_of(kept))
+    return (tuple(hp.vec2dir(centre, lonlat=True)), radius_deg) if radius_deg < 70 else None
 
 
-def _direction(longitude_deg: float, latitude_deg: float) -> np.ndarray:
-    return np.asarray(ducc0.healpix.ang2vec(np.radians([90 - latitude_deg, longitude_deg])))
-
-
-def _offsets(centre: np.ndarray, half_width: float, cells: int) -> np.ndarray:
-    """(row, column, 3): a square in the tangent plane, with north up and, as seen from inside, east to the left."""
-    longitude = np.arctan2(centre[1], centre[0])
-    east = np.array([-np.sin(longitude), np.cos(longitude), 0])
-    steps = np.linspace(half_width, -half_width, cells)
-    return steps[:, None, None] * np.cross(centre, east) + steps[None, :, None] * east
-
-
-def _gnomonic(centre: np.ndarray, size_deg: float) -> np.ndarray:
-    return centre + _offsets(centre, np.tan(np.radians(size_deg / 2)), 200)
-
-
-def _azimuthal(centre: np.ndarray, radius: float, *, cells: int) -> np.ndarray:
+def _close_up(centre: Position, radius_deg: float, width: int) -> SphericalProj:
     """The equidistant projection, which distorts a wide patch far less than the gnomonic one."""
-    offsets = _offsets(centre, radius, cells)
-    angle = np.linalg.norm(offsets, axis=-1, keepdims=True)
-    return np.cos(angle) * centre + np.sinc(angle / np.pi) * offsets
+    return AzimuthalProj(rot=centre, xsize=width, reso=120 * radius_deg / width, lamb=False)
 
 
-def _mollweide(width: int) -> np.ndarray:
-    """(row, column, 3) directions; NaN outside the ellipse."""
-    x, y = (1 - (2 * np.arange(cells) + 1) / cells for cells in (width, width // 2))
-    auxiliary = np.arcsin(y)[:, None]
-    z = (2 * auxiliary + np.sin(2 * auxiliary)) / np.pi
-    longitude = np.pi * x / np.cos(auxiliary)
-    longitude[np.abs(longitude) > np.pi] = np.nan
-    across = np.sqrt(1 - z**2)
-    return np.stack(np.broadcast_arrays(across * np.cos(longitude), across * np.sin(longitude), z), axis=-1)
+def _square(centre: Position, size_deg: float) -> SphericalProj:
+    width_arcmin = 120 * np.degrees(np.tan(np.radians(size_deg / 2)))
+    return GnomonicProj(rot=centre, xsize=_CUTOUT_CELLS, reso=width_arcmin / _CUTOUT_CELLS)
 
 
-def _pixels(directions: np.ndarray, nside: int) -> np.ndarray:
-    """The pixel that each cell shows; -1 off the sky."""
-    on_sky = np.isfinite(directions[..., 0])
-    pixels = np.full(on_sky.shape, -1)
-    # ducc0 aborts on a longitude that is negative by a rounding error, as on the middle column of a view at l = 0.
-    pixels[on_sky] = ducc0.healpix.Healpix_Base(nside, "RING").vec2pix(directions[on_sky].round(12))
-    return pixels
+def _pixels(projection: SphericalProj, nside: int) -> np.ndarray:
+    """(row, column): the pixel that each cell shows, from the top; -1 off the sky."""
+    shown = projection.projmap(np.arange(12 * nside**2, dtype=np.int32), partial(hp.vec2pix, nside))
+    return np.where(np.isfinite(shown), shown, -1).astype(int)[::-1]
 
 
 def _sample(values: np.ndarray, pixels: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
