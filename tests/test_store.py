@@ -221,6 +221,8 @@ def test_a_trillion_items_are_counted_and_refused_without_a_loop(tmp_path):
     assert store.count_missing() == 10**12
     with pytest.raises(CmbnetError, match="is free"):
         fill(store)
+    with pytest.raises(CmbnetError, match="ask for fewer"):
+        store.missing()
 
 
 def test_an_item_of_the_wrong_shape_is_not_stored(tmp_path):

@@ -21,12 +21,13 @@ from tqdm import tqdm
 
 from cmbnet.errors import CmbnetError
 from cmbnet.io.atomic import replacing
-from cmbnet.resources import require_disk
+from cmbnet.resources import require_disk, require_memory
 
 FORMAT_VERSION = 1
 _METADATA = "zarr.json"
 _FLOAT = np.dtype("<f4")
 _CRC_BYTES = 4
+_LISTED_BYTES = 40  # an int and its place in a list
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +91,7 @@ class Store:
     def missing(self) -> list[int]:
         """The items that `fill` has yet to build."""
         complete = self._complete()
+        require_memory(_LISTED_BYTES * self.length, f"a store of {self.length:,} items", fix="ask for fewer")
         return [index for index in range(self.length) if index not in complete]
 
     def count_missing(self) -> int:
