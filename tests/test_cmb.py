@@ -48,11 +48,19 @@ def test_the_emulator_refuses_to_extrapolate_in_the_parameters():
         cmb.spectra(cmb.FIDUCIAL._replace(H0=73), 100)
 
 
-def test_the_tail_beyond_the_table_joins_on_and_falls():
-    cl = cmb.fiducial_spectra(12000)
-    np.testing.assert_array_equal(cl[:, :6144], cmb.fiducial_spectra(6143))
-    ratio = cl[:3, 6141:] / cl[:3, 6140:-1]
-    assert ((ratio > 0.99) & (ratio < 1)).all()
+def test_the_table_has_converged_where_lensing_rules():
+    import camb
+
+    # CAMB's own choice of accuracy for this range, which shares no setting with the table's.
+    results = camb.get_results(camb.set_params(**cmb.FIDUCIAL._asdict(), lmax=10000))
+    expected = results.get_lensed_scalar_cls(8000, CMB_unit="muK", raw_cl=True).T
+    np.testing.assert_allclose(cmb.fiducial_spectra(8000)[:3, 2:], expected[:3, 2:], rtol=0.003)
+
+
+def test_the_table_reaches_the_finest_maps_and_no_further():
+    assert (np.diff(cmb.fiducial_spectra(3 * 8192 - 1)[:3, 6000:]) < 0).all()
+    with pytest.raises(ValueError, match="end at"):
+        cmb.fiducial_spectra(3 * 8192)
 
 
 def test_realisations_have_the_spectra_and_are_one_sky_at_any_lmax():

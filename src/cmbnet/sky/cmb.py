@@ -1,7 +1,6 @@
 """The lensed CMB: its cosmology, its spectra without a CAMB run, and Gaussian realisations."""
 
 import itertools
-import logging
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +9,6 @@ import numpy as np
 
 from cmbnet.sky.fields import nested_white_alm, truncated_normal
 from cmbnet.sphere.transforms import filter_alm
-
-log = logging.getLogger(__name__)
 
 
 class Cosmology(NamedTuple):
@@ -32,7 +29,7 @@ CUT_SIGMAS = 3.0
 TAU_RANGE = (FIDUCIAL.tau - CUT_SIGMAS * SIGMA.tau, FIDUCIAL.tau + CUT_SIGMAS * SIGMA.tau)
 
 TABLE = Path(__file__).with_name("cmb_table.npy")
-TABLE_LMAX = 6143
+TABLE_LMAX = 3 * 8192 - 1  # the band limit of the finest maps
 _ACOUSTIC_SCALE_POWERS = (0.194, -0.055, 0.121)  # ∂ ln θ* / ∂ ln (H0, ωb, ωc)
 
 
@@ -42,19 +39,15 @@ def draw_cosmology(rng: np.random.Generator) -> Cosmology:
 
 
 def spectra(cosmology: Cosmology, lmax: int) -> np.ndarray:
-    """(4, lmax + 1): lensed TT, EE, BB and TE in µK². Above ℓ = 6143 they are continued as power laws."""
+    """(4, lmax + 1): lensed TT, EE, BB and TE in µK²."""
     from scipy.interpolate import CubicSpline
 
     if np.any(np.abs(np.subtract(cosmology, FIDUCIAL) / SIGMA) > 1.001 * CUT_SIGMAS):
         raise ValueError(f"{cosmology} is more than {CUT_SIGMAS:g}σ from the fiducial one, where the table ends")
-    spline = CubicSpline(knots(), np.einsum("t,tsk->sk", terms(cosmology), _table()), axis=1)
-    ell = aligned_ell(np.arange(2, lmax + 1), cosmology)
-    end = aligned_ell(np.array([0.9, 1]) * TABLE_LMAX, cosmology)
-    smooth = spline(np.minimum(ell, end[1]))
     if lmax > TABLE_LMAX:
-        _warn_of_tail()
-        slope = np.diff(spline(end)[:3]) / np.diff(np.log(end))
-        smooth[:3] += slope * np.log(np.maximum(ell / end[1], 1))
+        raise ValueError(f"the CMB spectra end at ℓ = {TABLE_LMAX}, below {lmax}")
+    spline = CubicSpline(knots(), np.einsum("t,tsk->sk", terms(cosmology), _table()), axis=1)
+    smooth = spline(aligned_ell(np.arange(2, lmax + 1), cosmology))
     tt, ee, bb = np.exp(smooth[:3])
     return np.pad([tt, ee, bb, smooth[3] * np.sqrt(tt * ee)], ((0, 0), (2, 0)))[:, : lmax + 1]
 
@@ -79,7 +72,7 @@ def realisation(cl: np.ndarray, rng: np.random.Generator, *, spin: int = 0) -> n
 
 def knots() -> np.ndarray:
     """The multipoles that the table holds. They thin out as lensing and damping smooth the spectra."""
-    return np.r_[2:60, 60:300:4, 300:1000:10, 1000:3000:20, 3000 : TABLE_LMAX + 150 : 40].astype(float)
+    return np.r_[2:60, 60:300:4, 300:1000:10, 1000:3000:20, 3000:6200:40, 6200:8000:100, 8000:25001:500].astype(float)
 
 
 def aligned_ell(ell: np.ndarray, cosmology: Cosmology) -> np.ndarray:
@@ -110,8 +103,3 @@ def _reionization(cosmology: Cosmology) -> float:
 @cache
 def _table() -> np.ndarray:
     return np.load(TABLE)
-
-
-@cache
-def _warn_of_tail() -> None:
-    log.warning("CMB spectra above ℓ = %d are power laws that continue CAMB's, not CAMB's own", TABLE_LMAX)
