@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from cmbnet.cli.config import group
 from cmbnet.errors import CmbnetError
+from cmbnet.instrument.bandpass import passband
 from cmbnet.instrument.bands import Band
 from cmbnet.report import galaxy as figures
 from cmbnet.sky import builtin, priors
-from cmbnet.sky.bandpass import response
 from cmbnet.sky.components import Component, Continuum, by_name, co_lines, emission, spinning_dust
 from cmbnet.sky.galaxy import Galaxies
 from cmbnet.sky.randomization import randomize
@@ -22,7 +22,7 @@ CMB_SLOPE = (BlackBody(2.7256 * units.K), BlackBody(2.7254 * units.K))
 
 
 def band(ghz, bandpass=None):
-    return response(Band(name="b", ghz=ghz, fwhm_arcmin=0, depth_uk_arcmin=1, bandpass=bandpass))
+    return passband(Band(name="b", ghz=ghz, fwhm_arcmin=0, depth_uk_arcmin=1, bandpass=bandpass))
 
 
 def top_hat(low, high, samples=200):

@@ -3,6 +3,4 @@
 instrument: wmap9
 nside: 128
 skies:
-  train: ${scale.skies_at_nside_128.train}
-  val: ${scale.skies_at_nside_128.val}
-  test: ${scale.skies_at_nside_128.test}
+  default: ${scale.skies_at_nside_128}

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cmbnet.instrument.bandpass import Passband, passband
 from cmbnet.instrument.bands import Band
 from cmbnet.report.canvas import INK, chart, legend, line_style, literal, logarithmic
 from cmbnet.report.maps import Panel, sky_maps
-from cmbnet.sky.bandpass import Response, response
 from cmbnet.sky.components import Component, by_name, emission
 from cmbnet.sky.galaxy import Galaxies
 from cmbnet.sky.randomization import randomize
@@ -112,8 +112,8 @@ def _label(axes: Axes, title: str, x_label: str) -> None:
     logarithmic(axes, "xy")
 
 
-def _monochromatic(ghz: float) -> Response:
-    return response(Band(name=f"{ghz:g}", ghz=ghz, fwhm_arcmin=0, depth_uk_arcmin=1))
+def _monochromatic(ghz: float) -> Passband:
+    return passband(Band(name=f"{ghz:g}", ghz=ghz, fwhm_arcmin=0, depth_uk_arcmin=1))
 
 
 def _uk_rj(components: list[Component], ghz: float, nside: int, *, stokes: int = 1) -> np.ndarray:

@@ -4,17 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cmbnet.errors import CmbnetError
+from cmbnet.instrument.bandpass import Passband, passband
 from cmbnet.instrument.bands import Instrument
 from cmbnet.resources import require_memory
 from cmbnet.rng import generator
 from cmbnet.simulation.survey import Split, Survey
-from cmbnet.sky.bandpass import Response, response
 from cmbnet.sky.cmb import Cosmology, draw_cosmology, realisation, spectra
 from cmbnet.sky.components import Component
 from cmbnet.sky.galaxy import Galaxies
 from cmbnet.sphere.transforms import filter_alm, synthesis
 
-VERSION = 3
+VERSION = 4
 """Part of every store's name. Raise it with any change to the code that changes a simulated map."""
 
 # Peak memory, in float32 maps per Stokes parameter.
@@ -31,11 +32,13 @@ class Simulator:
         self.survey = survey
         instrument = instrument or survey.observed
         self._shape = (len(survey.stokes), 12 * survey.nside**2)
-        self._galaxies = Galaxies(survey.sky, survey.randomization, survey.nside, spin=survey.spin)
+        self._passbands = [passband(band) for band in instrument.bands]
+        self._galaxies = Galaxies(
+            survey.sky, survey.randomization, survey.nside, spin=survey.spin, bands=self._passbands
+        )
         per_band = _MAPS_PER_BAND + _SERIES_MAPS_PER_BAND * self._galaxies.expanded
         n_bytes = 4 * np.prod(self._shape, dtype=float) * (_WORKING_MAPS + per_band * len(instrument.bands))
         require_memory(n_bytes, f"simulating {len(instrument.bands)} bands at Nside {survey.nside}")
-        self._responses = [response(band) for band in instrument.bands]
         self._beams = instrument.beams(survey.lmax, spin=survey.spin)
         self._target_beam = instrument.target_beam(survey.lmax, spin=survey.spin)
 
@@ -46,6 +49,10 @@ class Simulator:
     def cmb(self, split: Split, index: int) -> tuple[np.ndarray, np.ndarray]:
         """Like `simulate`, without the Galaxy."""
         return self._observe(split, index, lambda band: 0)
+
+    def foregrounds(self, split: Split, index: int) -> np.ndarray:
+        """The bands of `simulate`, without the CMB."""
+        return self._in_bands(self._galaxies.in_bands(self._galaxy_key(split, index)))
 
     def cosmology(self, split: Split, index: int) -> Cosmology:
         """The parameters of that sky's CMB."""
@@ -62,12 +69,18 @@ class Simulator:
         return int(self._rng(split, "galaxy", index).integers(2**63))
 
     def _observe(
-        self, split: Split, index: int, foreground_alm: Callable[[Response], np.ndarray | int]
+        self, split: Split, index: int, foreground_alm: Callable[[Passband], np.ndarray | int]
     ) -> tuple[np.ndarray, np.ndarray]:
         survey = self.survey
+        if survey.sky.kind == "folder":
+            raise CmbnetError(f"the skies of {survey.sky.folder} are not simulated: read them with open_skies")
         cl = spectra(self.cosmology(split, index), survey.lmax)
         cmb_alm = realisation(cl, self._rng(split, "cmb", index), spin=survey.spin)
-        sky = np.empty((len(self._responses), *self._shape), np.float32)
-        for maps, band, beam in zip(sky, self._responses, self._beams, strict=True):
-            maps[:] = synthesis(filter_alm(cmb_alm + foreground_alm(band), beam), survey.nside)
+        sky = self._in_bands(lambda band: cmb_alm + foreground_alm(band))
         return sky, synthesis(filter_alm(cmb_alm, self._target_beam), survey.nside)
+
+    def _in_bands(self, alm: Callable[[Passband], np.ndarray]) -> np.ndarray:
+        sky = np.empty((len(self._passbands), *self._shape), np.float32)
+        for maps, band, beam in zip(sky, self._passbands, self._beams, strict=True):
+            maps[:] = synthesis(filter_alm(alm(band), beam), self.survey.nside)
+        return sky

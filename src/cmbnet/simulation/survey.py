@@ -1,6 +1,6 @@
 """Everything that determines an experiment's data."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
@@ -8,11 +8,11 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_v
 from cmbnet.instrument.bands import Instrument
 from cmbnet.instrument.noise import Noise
 from cmbnet.settings import Settings
-from cmbnet.sky.settings import Randomization, Sky
+from cmbnet.sky.settings import Randomization, Sky, Split
 from cmbnet.sphere import layout
 from cmbnet.sphere.packed import PackedMap
 
-Split = Literal["train", "val", "test"]
+__all__ = ["Counts", "Nside", "Region", "Split", "Survey"]
 
 
 def _check_nside(nside: int) -> int:
@@ -38,12 +38,18 @@ class Region(Settings):
     face: Annotated[int, Field(ge=0, le=11)] | None = None
     footprint: PackedMap | None = None
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.face is not None and self.footprint is not None:
+            raise ValueError("give a face or a footprint, not both")
+        return self
+
 
 class Survey(Settings):
     """An instrument observing simulated skies."""
 
     instrument: Instrument
-    bands: tuple[str, ...] | None = None
+    bands: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """The bands that are used; None for the instrument's default ones."""
     nside: Nside
     fields: Literal["T", "Q", "U", "QU"] = "T"
@@ -57,9 +63,27 @@ class Survey(Settings):
     skies: Counts
     seed: NonNegativeInt = 0
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        """Records from before `Sky.components` may hold settings that had no effect, and that are now refused."""
+        whole = isinstance(data, dict) and data.keys() == cls.model_fields.keys()
+        if not (whole and isinstance(sky := data["sky"], dict) and sky.keys() == {"kind", "presets"}):
+            return data
+        return data | {
+            "bands": data["bands"] or None,
+            "sky": sky if sky["kind"] == "pysm" else {"kind": sky["kind"]},
+            "randomization": {} if sky["kind"] == "random" else data["randomization"],
+        }
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.observed.depths_uk_arcmin(spin=self.spin)
+        if not self.sky.has_template and self.randomization != Randomization():
+            raise ValueError(
+                f"randomization= perturbs a template, and sky={self.sky.kind} has none: "
+                "leave it out, or use sky=fixed or sky=pysm"
+            )
         return self
 
     @property

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cmbnet.sky.bandpass import Response
+from cmbnet.instrument.bandpass import Passband
+from cmbnet.sphere.ordering import regrade
+from cmbnet.sphere.transforms import nside_of
 from cmbnet.units import H_OVER_K_K_PER_GHZ
 
 Parameter = np.ndarray | float
@@ -36,19 +38,21 @@ class Continuum:
             scale = scale * (ghz / self.ref_ghz) ** 3 * occupation
         return scale if self.shape is None else scale * self.shape(ghz)
 
-    def __call__(self, response: Response) -> Any:
-        return response.continuum(self.at)
+    def __call__(self, band: Passband) -> Any:
+        return band.continuum(self.at)
 
 
 @dataclass(frozen=True, eq=False)
 class Component:
-    """Emission that is `amplitude` (stokes, pixel) times `spectrum(response)`, in µK_CMB."""
+    """Emission that is `amplitude` (stokes, pixel) times `spectrum(band)`, in µK_CMB."""
 
     name: str
     amplitude: np.ndarray
-    spectrum: Callable[[Response], Any]
+    spectrum: Callable[[Passband], Any]
     pixels: np.ndarray | None = None
     """For compact objects, the RING pixel of each column of `amplitude`. They may repeat."""
+    nside: int | None = None
+    """The resolution of the amplitude and of the spectrum's parameters, where it may be finer than the map's."""
 
 
 def curved(ref_ghz: float, curvature: Parameter, pivot_ghz: float) -> Callable[[float], Parameter]:
@@ -64,18 +68,18 @@ def spinning_dust(ref_ghz: float, peak_ghz: Parameter, width: float) -> Continuu
     return Continuum(ref_ghz, shape=lambda ghz: bend(ghz) * Continuum(ref_ghz, exponent).at(ghz))
 
 
-def co_lines(ratio: float) -> Callable[[Response], float]:
+def co_lines(ratio: float) -> Callable[[Passband], float]:
     """The rotational ladder of CO per K km/s of J = 1–0, each line `ratio` times the one before."""
-    return lambda response: sum(ratio**j * response.line((j + 1) * CO_GHZ) for j in range(9))
+    return lambda band: sum(ratio**j * band.line((j + 1) * CO_GHZ) for j in range(9))
 
 
-def emission(components: Iterable[Component], response: Response, shape: tuple[int, int]) -> np.ndarray:
-    """(stokes, pixel) in µK_CMB, before any beam."""
+def emission(components: Iterable[Component], band: Passband, shape: tuple[int, int]) -> np.ndarray:
+    """(stokes, pixel) in µK_CMB, before any beam. The pixels of a finer component are averaged."""
     total = np.zeros(shape, np.float32)
     for component in components:
-        values = component.amplitude * component.spectrum(response)
+        values = component.amplitude * component.spectrum(band)
         if component.pixels is None:
-            total += values
+            total += values if component.nside is None else regrade(values, nside_of(total))
         else:
             for stokes, row in zip(total, values.astype(np.float32), strict=True):
                 np.add.at(stokes, component.pixels, row)
@@ -88,3 +92,8 @@ def by_name(components: Iterable[Component]) -> dict[str, list[Component]]:
     for component in components:
         groups.setdefault(component.name, []).append(component)
     return groups
+
+
+def frequencies(bands: Iterable[Passband]) -> list[float]:
+    """Every frequency at which these bands evaluate a spectrum."""
+    return sorted({float(ghz) for band in bands for ghz in band.ghz})

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmbnet.sky.bandpass import Response
+from cmbnet.instrument.bandpass import Passband
 from cmbnet.sky.components import Component, Continuum
 from cmbnet.sky.randomization import CUT_SIGMAS, SIGMAS, scaled
 
@@ -39,22 +39,22 @@ class Series:
 
 
 def expand(
-    parts: list[Component], response: Response, transform: Callable[[list[Component], Response], np.ndarray]
+    parts: list[Component], band: Passband, transform: Callable[[list[Component], Passband], np.ndarray]
 ) -> Series:
     """The series of parts that share one draw. `transform` gives the a_ℓm of components in a band."""
-    rates = [rate for part in parts for rate in _extreme_rates(part, response)]
+    rates = [rate for part in parts for rate in _extreme_rates(part, band)]
     reach = CUT_SIGMAS * SIGMAS["exponent"]
     spread = reach * np.ptp(rates) / 2
     count = 1
     while 2 * (spread / 2) ** count / math.factorial(count) * math.exp(2 * spread) > TOLERANCE:
         count += 1
     nodes = reach * np.polynomial.chebyshev.chebpts1(count)
-    alm = [transform([scaled(part, exponent=1 + float(d)) for part in parts], response) for d in nodes]
+    alm = [transform([scaled(part, exponent=1 + float(d)) for part in parts], band) for d in nodes]
     return Series((min(rates) + max(rates)) / 2, nodes, np.stack(alm))
 
 
-def _extreme_rates(part: Component, response: Response) -> list[float]:
+def _extreme_rates(part: Component, band: Passband) -> list[float]:
     if not isinstance(part.spectrum, Continuum):
         return [0.0]
     exponents = np.min(part.spectrum.exponent), np.max(part.spectrum.exponent)
-    return list(np.outer(exponents, np.log(response.ghz / part.spectrum.ref_ghz)).ravel())
+    return list(np.outer(exponents, np.log(band.ghz / part.spectrum.ref_ghz)).ravel())

@@ -1,181 +1,179 @@
 """PySM3's presets as components."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
-from urllib.error import URLError
 
 import numpy as np
 import pysm3
-from astropy import units
-from astropy.io import fits
-from pysm3.sky import PRESET_MODELS, create_components_from_config
+from astropy import constants, units
+from pysm3.models import interpolating
 
 from cmbnet.errors import CmbnetError
-from cmbnet.sky.bandpass import Response
-from cmbnet.sky.components import Component, Continuum, Parameter, curved
+from cmbnet.instrument.bandpass import Passband
+from cmbnet.resources import require_memory
+from cmbnet.rng import generator
+from cmbnet.sky import pysm_files
+from cmbnet.sky.components import Component, Continuum, Parameter, curved, frequencies
 from cmbnet.sky.upsampling import interpolate, with_small_scales
 from cmbnet.sphere.transforms import nside_of
 
-log = logging.getLogger(__name__)
+_NAMES = {"d": "dust", "s": "synchrotron", "f": "free-free", "a": "spinning dust", "co": "co", "rg": "radio sources"}
 
-_NAMES = {"d": "dust", "s": "synchrotron", "f": "free-free", "a": "spinning dust"}
-_FILE_SUFFIXES = (".fits", ".fits.gz", ".txt", ".dat", ".h5")
+# Presets that PySM tabulates have no exponent or temperature to randomize. Their spectra are divided by these typical
+# laws, and multiplied by the randomized ones.
+_TYPICAL_LAWS = {"d": Continuum(353, -0.4, 20.0), "cib": Continuum(353, -0.25, 11.0), "rg": Continuum(30, -2.7)}
+_WORKING_MAPS = 40  # of float32, for each Stokes parameter, while a preset is loaded and transformed
 
 
-def load_presets(presets: tuple[str, ...], nside: int, *, spin: int = 0) -> list[Component]:
-    """The presets' components in T or in Q and U. Coarser templates are upsampled and given small scales."""
+def load_presets(
+    presets: tuple[str, ...], nside: int, *, spin: int = 0, bands: Sequence[Passband] = ()
+) -> list[Component]:
+    """The presets' components in T or in Q and U. Presets that come as a map for each frequency need the `bands`.
+
+    Coarser templates are upsampled and given small scales. Finer ones stay finer than the map.
+    """
     components = []
     for preset in sorted(presets):
-        name = _NAMES.get(_family(preset), preset)
-        for config in configs(preset):
-            with _reading(preset):
-                model = _model(config, nside)
-            component = _component(model, name, nside, spin, preset)
-            if component.amplitude.any():
-                components.append(component)
-    return components
+        for config in pysm_files.configs(preset):
+            with pysm_files.reading(preset):
+                at = pysm_files.loaded_nside(config, nside, frequencies(bands))
+                require_memory(4 * _WORKING_MAPS * (2 if spin else 1) * 12 * at**2, f"loading {preset} at Nside {at}")
+                model = pysm_files.load_model(config, nside, at=at)
+                components += _Preset(preset, max(at, nside), spin).components(model, bands)
+    return [component for component in components if component.amplitude.any()]
 
 
-def configs(preset: str) -> list[dict[str, Any]]:
-    """The definition of each part of a preset."""
-    if _family(preset) == "c":
-        raise CmbnetError(f"sky.presets: {preset} is a CMB, and each sky has its own already: leave it out")
-    if preset not in PRESET_MODELS:
-        known = ", ".join(name for name in PRESET_MODELS if _family(name) != "c")
-        raise CmbnetError(f"sky.presets: PySM has no preset {preset!r}: choose from {known}")
-    config = PRESET_MODELS[preset]
-    return [config] if "class" in config else list(config.values())
+@dataclass(frozen=True)
+class _Preset:
+    """Turns the models of one preset into components at `nside`."""
 
+    preset: str
+    nside: int
+    spin: int
 
-def template_paths(preset: str, nside: int) -> dict[str, Path]:
-    """Where the files that a preset names are on this machine. Those that are nowhere are downloaded."""
-    with _reading(preset):
-        return {name: _find(name) for config in configs(preset) for name in _files(config, nside).values()}
+    @property
+    def name(self) -> str:
+        return _NAMES.get(pysm_files.family(self.preset), self.preset)
 
+    def components(self, model: Any, bands: Sequence[Passband]) -> list[Component]:
+        match model:
+            case pysm3.SpDust():
+                return [self._spinning_dust(model)]
+            case pysm3.PowerLaw() | pysm3.ModifiedBlackBody():
+                return [self._with_law(model)] if model.has_polarization or not self.spin else []
+            case pysm3.ModifiedBlackBodyLayers():
+                return [self._dust_layer(model, layer) for layer in range(model.num_layers)]
+            case pysm3.COLines():
+                return [self._line(model, float(ghz.value)) for ghz in model.line_frequency.values()]
+            case interpolating.InterpolatingComponent():
+                return [self._tabulated(model, bands)]
+        return [self._computed(lambda ghz: model.get_emission(ghz * units.GHz).value)]
 
-def _family(preset: str) -> str:
-    return preset.rstrip("0123456789")
+    def _with_law(self, model: Any) -> Component:
+        maps = [model.Q_ref.value, model.U_ref.value] if self.spin else [model.I_ref.value]
+        ref_ghz = float((model.freq_ref_P if self.spin else model.freq_ref_I).to_value("GHz"))
+        if isinstance(model, pysm3.ModifiedBlackBody):
+            spectrum = Continuum(ref_ghz, self._parameter(model.mbb_index) - 2, self._parameter(model.mbb_temperature))
+        else:
+            spectrum = Continuum(ref_ghz, self._parameter(model.pl_index))
+        if isinstance(model, pysm3.CurvedPowerLaw):
+            bend = curved(ref_ghz, self._parameter(model.spectral_curvature), float(model.freq_curve.value))
+            spectrum = replace(spectrum, shape=bend)
+        if isinstance(model, pysm3.DecorrelatedModifiedBlackBody):
+            rng = generator(0, "decorrelation", self.spin)
+            spectrum = replace(spectrum, shape=decorrelation(ref_ghz, float(model.correlation_length), rng))
+        return self._component(self._amplitude(np.stack(maps)), spectrum)
 
+    def _dust_layer(self, model: Any, layer: int) -> Component:
+        beta, kelvin = (self._parameter(maps[layer]) for maps in (model.mbb_index, model.mbb_temperature))
+        spectrum = Continuum(float(model.freq_ref.value), beta - 2, kelvin)
+        return self._component(self._amplitude(self._stokes(model.layers[layer].value)), spectrum)
 
-def _files(config: dict[str, Any], nside: int) -> dict[str, str]:
-    nearest = min(config.get("available_nside", [nside]), key=lambda available: abs(available - nside))
-    return {
-        f"{key}{layer if '{layer}' in name else ''}": name.format(nside=nearest, layer=layer)
-        for key, name in config.items()
-        if isinstance(name, str) and name.endswith(_FILE_SUFFIXES)
-        for layer in range(1, config.get("num_layers", 1) + 1)
-    }
+    def _spinning_dust(self, model: Any) -> Component:
+        """The emissivity's table, with its peak moved by a factor (Thorne et al. 2017)."""
+        stokes = np.ones((1, 1))
+        if self.spin:
+            angle = np.asarray(getattr(model, "pol_angle", 0.0))
+            stokes = getattr(model, "pol_frac", 0.0) * np.vstack([np.cos(angle), np.sin(angle)])
+        ref_ghz, table, shift = float(model.freq_ref_I.value), model.emissivity, self._parameter(model.freq_peak)
 
+        def brightness(ghz: float) -> np.ndarray:
+            return np.interp(ghz / shift, *table) / ghz**2
 
-def _find(name: str) -> Path:
-    try:
-        return Path(pysm3.utils.RemoteData().get(name)).absolute()
-    except OSError as error:
-        raise _offline(f"PySM's template {name}") from error
+        reference = brightness(ref_ghz)
+        shape = cache(lambda ghz: (brightness(ghz) / reference).astype(np.float32))
+        return self._component(self._amplitude(model.I_ref.value * stokes), Continuum(ref_ghz, shape=shape))
 
+    def _line(self, model: Any, ghz: float) -> Component:
+        """PySM gives a line only to a bandpass that spans it, so its strength is taken from a narrow one."""
+        width_ghz = 1e-3
+        uk_rj = model.get_emission((ghz + np.array([-0.5, 0.5]) * width_ghz) * units.GHz).value
+        k_km_s = 1e-6 * uk_rj * width_ghz / ghz * constants.c.to_value("km/s")
+        return self._component(self._amplitude(self._stokes(k_km_s)), lambda band: band.line(ghz))
 
-def _offline(what: str) -> CmbnetError:
-    return CmbnetError(
-        f"{what} is not on this machine and can't be downloaded: set PYSM_LOCAL_DATA to a folder that holds it, "
-        "run `cmbnet simulate` once where there is internet, or use sky=fixed"
-    )
+    def _tabulated(self, model: Any, bands: Sequence[Passband]) -> Component:
+        """Maps at given frequencies, interpolated linearly as PySM does.
 
+        PySM gives zero for a whole band whose wing passes the table's end. Here the typical law continues the table.
+        """
+        low, high = model.freqs[[0, -1]]
+        for band in bands:
+            if not low <= band.band.ghz <= high:
+                raise CmbnetError(
+                    f"sky.presets: {self.preset} covers {low:g} to {high:g} GHz, and band {band.band.name} is at "
+                    f"{band.band.ghz:g}: leave the preset or the band out"
+                )
+        read = cache(model.read_map_by_frequency)
 
-@contextmanager
-def _reading(preset: str) -> Iterator[None]:
-    """Turn PySM's failures to get or read a file into one line, in place of its own log."""
-    theirs = logging.getLogger("pysm3")
-    level = theirs.level
-    theirs.setLevel(logging.CRITICAL)
-    try:
-        yield
-    except URLError as error:
-        raise _offline(f"a file of PySM's preset {preset}") from error
-    except (OSError, ValueError, TypeError, ImportError) as error:
-        reason = " ".join(str(error).split())[:200]
-        raise CmbnetError(
-            f"PySM can't load preset {preset} ({reason}): check its templates under PYSM_LOCAL_DATA, or use sky=fixed"
-        ) from error
-    finally:
-        theirs.setLevel(level)
+        def uk_rj(ghz: float) -> Any:
+            return sum(weight * read(near) for near, weight in pysm_files.neighbours(model.freqs, ghz).items())
 
+        return self._computed(uk_rj, low, high)
 
-def _model(config: dict[str, Any], nside: int) -> Any:
-    """The model at no more than its templates' resolution, because PySM's own upsampling is blocky."""
-    native = config.get("max_nside", 512 if "map_I" in config else nside)
-    if name := _files(config, nside).get("map_I"):
-        native = fits.getheader(_find(name), 1).get("NSIDE", native)
-    if config["class"].endswith("Realization"):
-        config = {"seeds": [1, 2, 3], **config}  # PySM's default is new small scales at every load
-    return create_components_from_config(config, nside=min(nside, native))[0]
+    def _computed(self, uk_rj: Callable[[float], Any], low: float = 0, high: float = math.inf) -> Component:
+        """A model that is known only by its I, or I, Q and U, at each frequency from `low` to `high`."""
+        law = _TYPICAL_LAWS.get(pysm_files.family(self.preset), Continuum(100))
 
+        @cache
+        def shape(ghz: float) -> np.ndarray:
+            ghz = float(np.clip(ghz, low, high))
+            with pysm_files.reading(self.preset):
+                return self._amplitude(self._stokes(uk_rj(ghz)) / law.at(ghz))
 
-def _component(model: Any, name: str, nside: int, spin: int, preset: str) -> Component:
-    def parameter(quantity: Any) -> Parameter:
+        return self._component(np.ones((1, 1), np.float32), replace(law, shape=shape))
+
+    def _component(self, amplitude: np.ndarray, spectrum: Callable[[Passband], Any]) -> Component:
+        return Component(self.name, amplitude, spectrum, nside=self.nside)
+
+    def _stokes(self, maps: np.ndarray) -> np.ndarray:
+        maps = np.atleast_2d(maps)
+        if not self.spin:
+            return maps[:1]
+        return maps[1:] if len(maps) == 3 else np.zeros((2, maps.shape[1]))
+
+    def _parameter(self, quantity: Any) -> Parameter:
         values = np.asarray(quantity, np.float32).ravel()
         if np.ptp(values) == 0:
             return float(values[0])
-        return values if nside_of(values) == nside else interpolate(values[None], nside)[0]
+        return values if nside_of(values) == self.nside else interpolate(values[None], self.nside)[0]
 
-    def amplitude(values: np.ndarray) -> np.ndarray:
+    def _amplitude(self, values: np.ndarray) -> np.ndarray:
         values = np.asarray(values, np.float32)
-        return values if nside_of(values) == nside else with_small_scales(values, nside, name)
-
-    if isinstance(model, pysm3.SpDust):
-        stokes = np.ones((1, 1))
-        if spin:
-            angle = np.asarray(getattr(model, "pol_angle", 0.0))
-            stokes = getattr(model, "pol_frac", 0.0) * np.vstack([np.cos(angle), np.sin(angle)])
-        ref_ghz = float(model.freq_ref_I.value)
-        shape = _tabulated(model.emissivity, ref_ghz, parameter(model.freq_peak))
-        return Component(name, amplitude(model.I_ref.value * stokes), Continuum(ref_ghz, shape=shape))
-
-    has_law = isinstance(model, pysm3.PowerLaw | pysm3.ModifiedBlackBody)
-    if not has_law or isinstance(model, pysm3.DecorrelatedModifiedBlackBody):
-        log.warning("PySM computes %s itself, so only its amplitude can be randomized", preset)
-        rows = slice(1, 3) if spin else slice(1)
-        in_band = cache(lambda response: amplitude(_in_band(model, response, preset)[rows]))
-        return Component(name, np.ones((1, 1), np.float32), in_band)
-
-    if spin and not model.has_polarization:
-        return Component(name, np.zeros((2, 1), np.float32), Continuum(1.0))
-    maps = [model.Q_ref.value, model.U_ref.value] if spin else [model.I_ref.value]
-    ref_ghz = float((model.freq_ref_P if spin else model.freq_ref_I).to_value("GHz"))
-    if isinstance(model, pysm3.ModifiedBlackBody):
-        spectrum = Continuum(ref_ghz, parameter(model.mbb_index) - 2, parameter(model.mbb_temperature))
-    elif isinstance(model, pysm3.CurvedPowerLaw):
-        bend = curved(ref_ghz, parameter(model.spectral_curvature), float(model.freq_curve.value))
-        spectrum = Continuum(ref_ghz, parameter(model.pl_index), shape=bend)
-    else:
-        spectrum = Continuum(ref_ghz, parameter(model.pl_index))
-    return Component(name, amplitude(np.stack(maps)), spectrum)
+        return values if nside_of(values) == self.nside else with_small_scales(values, self.nside, self.name)
 
 
-def _tabulated(table: np.ndarray, ref_ghz: float, shift: Parameter) -> Callable[[float], Parameter]:
-    """Spinning dust's emissivity, with its peak moved by a factor (Thorne et al. 2017)."""
+def decorrelation(ref_ghz: float, length: float, rng: np.random.Generator) -> Callable[[float], float]:
+    """A draw of the factor of Vansyngel et al. 2017, which is 1 at `ref_ghz` and has a Gaussian correlation in ln ν.
 
-    def brightness(ghz: float) -> np.ndarray:
-        return np.interp(ghz / shift, *table) / ghz**2
+    PySM draws it anew for each band. The series, whose terms factorize that correlation, is one draw for all of them.
+    """
+    terms = np.r_[1, rng.standard_normal(24)] / np.sqrt(np.cumprod(np.r_[1.0, 1:25]))
 
-    reference = brightness(ref_ghz)
-    return cache(lambda ghz: (brightness(ghz) / reference).astype(np.float32))
+    def factor(ghz: float) -> float:
+        x = math.log(ghz / ref_ghz) / length
+        return math.exp(-(x**2) / 2) * float(np.polynomial.polynomial.polyval(x, terms))
 
-
-def _in_band(model: Any, response: Response, preset: str) -> np.ndarray:
-    """(3, pixel) in µK_CMB from a model whose law isn't one of ours. It sees the whole bandpass, for its lines."""
-    ghz, transmission = np.array(sorted(response.band.bandpass or [(response.band.ghz, 1.0)])).T
-    if isinstance(model, pysm3.DecorrelatedModifiedBlackBody):
-        ghz *= 1 + 1e-6  # it fails at exactly its reference frequencies
-    # That model also draws from NumPy's global generator.
-    state = np.random.get_state()  # noqa: NPY002
-    np.random.seed(round(1000 * response.band.ghz))  # noqa: NPY002
-    try:
-        with _reading(preset):
-            uk_rj = np.atleast_2d(model.get_emission(ghz * units.GHz, transmission).value)
-    finally:
-        np.random.set_state(state)  # noqa: NPY002
-    return np.pad(uk_rj, ((0, 3 - len(uk_rj)), (0, 0))) * response.weights.sum()
+    return factor

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from cmbnet.errors import CmbnetError
 from cmbnet.rng import generator
 from cmbnet.sky.components import Component, Continuum, Parameter, by_name
 from cmbnet.sky.fields import truncated_normal
 from cmbnet.sky.settings import Randomization
+from cmbnet.sphere.ordering import regrade
 
 SIGMAS = {"amplitude": 0.1, "exponent": 0.1, "dust_temperature": 0.05}
 CUT_SIGMAS = 2.0
@@ -37,6 +39,29 @@ def randomize(template: list[Component], randomization: Randomization, key: int,
     for name, parts in by_name(template).items():
         drawn = {what: factors(key, name, what, sizes[mode]) for what, mode in randomization if mode != "none"}
         for part in parts:
-            own = {what: f if f.size == 1 or part.pixels is None else f[part.pixels] for what, f in drawn.items()}
-            perturbed.append(scaled(part, **own))
+            perturbed.append(scaled(part, **{what: _on_pixels(part, draws) for what, draws in drawn.items()}))
     return perturbed
+
+
+def require_effect(template: list[Component], randomization: Randomization) -> None:
+    """Refuse to vary, pixel by pixel, a parameter that no component has."""
+    laws = [part.spectrum for part in template if isinstance(part.spectrum, Continuum)]
+    present = {
+        "exponent": any(np.any(law.exponent) for law in laws),
+        "dust_temperature": any(law.kelvin is not None for law in laws),
+    }
+    for parameter, found in present.items():
+        if getattr(randomization, parameter) == "pixel" and not found:
+            raise CmbnetError(
+                f"randomization.{parameter}=pixel has no effect, since none of sky.presets has that parameter: "
+                "choose another randomization, or add a dust preset"
+            )
+
+
+def _on_pixels(part: Component, draws: np.ndarray) -> np.ndarray:
+    """Draws for the map's pixels, on the pixels that the component has."""
+    if draws.size == 1:
+        return draws
+    if part.nside is not None:
+        draws = regrade(draws, part.nside)
+    return draws if part.pixels is None else draws[part.pixels]

@@ -1,0 +1,1 @@
+"""`sky=folder`: a user's own simulations, with a folder for each sky."""
