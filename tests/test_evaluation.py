@@ -62,10 +62,10 @@ class Average:
         return Fitted(Cleaned(cleaned, kept, np.full_like(cleaned, sigma), np.arange(kept.size) % 4 == 0))
 
 
-def without_galaxy(models, folder, **options):
+def without_galaxy(models, folder, baselines=(), **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Simulator, "simulate", Simulator.cmb)
-        return evaluate(models, data_dir=folder, baselines=[], **options)
+        return evaluate(models, data_dir=folder, baselines=baselines, **options)
 
 
 def arrays(spectrum, *keys):
@@ -200,6 +200,10 @@ def test_options_change_the_test_and_are_recorded(tmp_path):
         ([Average(survey_of())] * 2, {}, "can't be scored together"),
         ([Average(survey_of(fields="Q")), Average(survey_of(fields="U", bands=("100",)))], {}, "differ in bands"),
         (Average(survey_of()), {"baselines": ["smica"]}, "no baseline smica"),
+        (Average(survey_of()), {"baselines": ["ilc", "ilc"]}, "two methods are called ilc"),
+        (Average(survey_of()), {"baselines": [{"_target_": "fractions.Fraction"}]}, "is no Cleaner"),
+        (Average(survey_of()), {"baselines": [{"_target_": "absent.Method"}]}, "absent.Method can't be built"),
+        (Average(survey_of()), {"skies": 10**10}, "GB"),
         (Average(survey_of()), {"skies": 1}, "skies.test"),
         (Average(survey_of()), {"analysis_mask": "absent.fits"}, "absent.fits"),
     ],
@@ -208,6 +212,36 @@ def test_bad_requests_are_refused_before_simulating(models, options, message, tm
     with pytest.raises(CmbnetError, match=message):
         evaluate(models, data_dir=tmp_path, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_mask_may_be_an_array_at_any_nside(tmp_path):
+    north = hp.pix2vec(2 * NSIDE, np.arange(48 * NSIDE**2))[2] > 0
+    masks = {"mask": north.astype(np.uint8), "analysis_mask": galactic_mask(NSIDE).astype(float)}
+    metrics = without_galaxy(Average(survey_of()), tmp_path, paired_skies=0, **masks).metrics
+    kept = hp.ud_grade(north.astype(float), NSIDE) == 1
+    assert metrics["sky_fraction"] == pytest.approx(kept.mean(), rel=1e-5)
+    assert metrics["masked_sky_fraction"] == pytest.approx((kept & galactic_mask(NSIDE)).mean(), rel=1e-5)
+
+
+class FirstBand:
+    """A careless method, which overwrites its input."""
+
+    def __init__(self, name, holes=0):
+        self.name, self.holes = name, holes
+
+    def fit(self, observations):
+        cmb = observations.maps[0].copy()
+        observations.maps[:] = 0
+        observations.kept[: self.holes] = False
+        return Fitted(Cleaned(cmb, observations.kept))
+
+
+def test_a_users_cleaners_get_the_same_sky_and_must_clean_all_of_it(tmp_path):
+    baselines = [FirstBand("one"), FirstBand("two")]
+    scores = without_galaxy(Average(survey_of()), tmp_path, baselines=baselines).metrics["methods"]
+    assert scores["one"]["mse_uk2"] == scores["two"]["mse_uk2"] == pytest.approx((DEPTH / PIXEL_ARCMIN) ** 2, rel=0.03)
+    with pytest.raises(CmbnetError, match="holed left out 7 pixels"):
+        without_galaxy(Average(survey_of()), tmp_path, baselines=FirstBand("holed", 7))
 
 
 def test_a_diverged_model_is_an_error(tmp_path):
