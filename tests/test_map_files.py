@@ -1,4 +1,5 @@
 import gzip
+import re
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,8 +14,9 @@ from hypothesis import strategies as st
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.files import load_instrument
+from cmbnet.instrument.matching import open_band_tables
 from cmbnet.observations import read_observations
-from cmbnet.sphere.fits import read_map, uk_cmb_per, write_map
+from cmbnet.sphere.fits import check_amplitude, open_map, open_table, seems_nested, read_map, uk_cmb_per, write_map
 from cmbnet.sphere.fits import table as fits_table
 
 made = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("stand_ins.py"))))
@@ -83,9 +85,15 @@ def test_unit_option_fills_in_and_overrides(save):
 
 
 def test_sky_that_was_zeroed_is_no_sign_of_a_wrong_unit(save):
-    assert read_map(save(IQU * (np.arange(IQU.shape[1]) < 500))).valid.all()
-    with pytest.raises(CmbnetError, match="varies by 0 µK"):
-        read_map(save(0 * IQU))
+    patch = np.arange(IQU.shape[1]) < 500
+    assert np.array_equal(read_map(save(IQU * patch)).valid, patch)
+
+
+@pytest.mark.parametrize("level", [0, 2.7e6])
+def test_a_constant_map_is_not_blamed_on_its_unit(save, level):
+    with pytest.raises(CmbnetError, match="is constant") as caught:
+        read_map(save(0 * IQU + level))
+    assert "unit" not in str(caught.value).rpartition("fits")[2]
 
 
 def test_iau_convention(save):
@@ -253,6 +261,219 @@ def test_written_maps_read_back_in_healpy_and_here(tmp_path):
     assert np.array_equal(sky.valid, valid)
     with pytest.raises(CmbnetError, match="give one with I_STOKES"):
         read_map(path)
+
+
+def table_of(path, columns, **cards):
+    """A file of (name, values) in µK."""
+    return made.write_table(path, {n: (v, "E", "uK") for n, v in columns}, **{"ORDERING": "RING", **cards})
+
+
+@pytest.mark.parametrize("options", [{}, {"nside": 8}, {"frame": "C"}], ids=["as is", "resampled", "rotated"])
+@pytest.mark.parametrize("stokes", ["T", "QU"])
+def test_zeros_around_a_patch_are_as_unseen(save, options, stokes):
+    patch = hp.pix2vec(NSIDE, np.arange(IQU.shape[1]))[0] > 0.2
+    zeroed, unseen = (
+        read_map(save(np.where(patch, IQU + 500, fill)), stokes=stokes, **options) for fill in (0, hp.UNSEEN)
+    )
+    assert 0.25 < zeroed.valid.mean() < 0.41 and np.array_equal(zeroed.valid, unseen.valid)
+    assert np.array_equal(zeroed.values, unseen.values)
+    assert read_map(save(IQU * patch), check=False, keep_zeros=True).valid.all()
+
+
+@pytest.mark.parametrize(
+    ("cards", "frame"),
+    [
+        ({"COORD": "E"}, "E"), ({"COORD": "C"}, "C"), ({"COORDSYS": "unknown", "COORD": "E"}, "E"),
+        ({"COORDSYS": "icrs"}, "C"), ({"RADESYS": "ICRS"}, "C"), ({"RADESYS": "FK5", "COORDSYS": "G"}, "G"),
+        ({"COORDSYS": "ECLIPTIC", "COORD": "E"}, "E"), ({"COORDSYS": "UNKNOWN"}, None), ({}, None),
+    ],
+)  # fmt: skip
+def test_frame_cards(save, cards, frame):
+    table = open_table(save(extra_header=list(cards.items())))
+    assert (table.frame, table.frame_stated) == (frame or "G", frame is not None)
+
+
+@pytest.mark.parametrize("cards", [[], [("COORDSYS", "G")], [("COORDSYS", "horizon")]])
+def test_frame_option_states_or_replaces(save, cards):
+    path = save(made.observe(hp.Rotator(coord=["G", "E"]).rotate_alm(ALM), NSIDE), extra_header=cards)
+    assert np.std(read_map(path, frame="ecliptic").values - IQU[:1]) < 0.01 * IQU[0].std()
+    with pytest.raises(CmbnetError, match="unknown frame up"):
+        read_map(path, frame="up")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "I_MEAN Q_MEAN U_MEAN I_RMS Q_RMS U_RMS", "I_RMS I_MEAN Q_STDDEV Q_MEAN U_STDDEV U_MEAN", "U Q T",
+        "HITS map_I map_Q map_U", "UNKNOWN1 UNKNOWN2 UNKNOWN3", "I_143 Q_143 U_143 II QQ UU",
+        "I_STOKES_INP I_STOKES Q_STOKES U_STOKES TMASK",
+    ],
+)  # fmt: skip
+def test_column_layouts(tmp_path, names):
+    rows = {"I": 0, "T": 0, "1": 0, "Q": 1, "2": 1, "U": 2, "3": 2}
+    columns = []
+    for name in names.split():
+        other = re.search("RMS|STD|HITS|II|QQ|UU|INP|MASK", name)
+        columns.append((name, np.abs(IQU[0]) if other else IQU[rows[re.sub("map_|UNKNOWN", "", name)[0]]]))
+    assert_reads_as_clean(table_of(tmp_path / "m.fits", columns))
+
+
+def test_errors_of_a_posterior_are_not_polarization(tmp_path):
+    path = table_of(tmp_path / "m.fits", zip(("I_MEAN", "I_RMS", "I_STDDEV"), IQU, strict=True))
+    np.testing.assert_allclose(read_map(path).values, IQU[:1], atol=1e-3)
+    with pytest.raises(CmbnetError, match="only the columns I_MEAN, I_RMS, I_STDDEV"):
+        read_map(path, stokes="QU")
+
+
+@pytest.mark.parametrize("names", [("DUST", "SYNC", "FREE"), ("I_100", "I_143", "I_217")])
+def test_several_maps_in_a_table_need_a_column(tmp_path, names):
+    path = table_of(tmp_path / "m.fits", zip(names, IQU[::-1], strict=True))
+    for stokes in ("T", "QU"):
+        with pytest.raises(CmbnetError, match=f"choose, as in .*:{names[0]}"):
+            read_map(path, stokes=stokes)
+    np.testing.assert_allclose(read_map(f"{path}:{names[2].lower()}").values, IQU[:1], atol=1e-3)
+    np.testing.assert_allclose(read_map(f"{path}:{names[1]}+{names[0]}", stokes="QU").values, IQU[1:], atol=1e-4)
+
+
+def test_each_column_has_its_own_unit(save):
+    assert_reads_as_clean(save(IQU * [[1e-6], [1e-3], [1]], column_units=["K", "mK", "uK"]))
+
+
+@pytest.mark.parametrize("name", ["m.fits", "m.fits.gz"])
+def test_several_extensions(tmp_path, name):
+    def extension(label, column, values):
+        columns = [fits.Column("NOTE", "3A", array=["abc"] * len(values)), fits.Column(column, "E", "uK", array=values)]
+        return fits.BinTableHDU.from_columns(columns, fits.Header({"ORDERING": "RING"}), name=label)
+
+    path = tmp_path / name
+    parts = [fits.PrimaryHDU(np.ones((3, 3))), extension("BEAM_TF", "INT_BEAM", np.ones(100))]
+    parts += [extension("NOISE", "I_STOKES", IQU[1]), extension("COMP-MAP", "I_STOKES", IQU[0])]
+    fits.HDUList(parts).writeto(path)
+    np.testing.assert_allclose(read_map(path).values, IQU[:1], atol=1e-3)
+    fits.HDUList([*parts, extension("DUST", "I_STOKES", 2 * IQU[0])]).writeto(path, overwrite=True)
+    with pytest.raises(CmbnetError, match=r"extensions 3 \(COMP-MAP\), 4 \(DUST\): choose"):
+        read_map(path)
+    for part, factor in (("comp-map", 1), ("4", 2), ("DUST:I_STOKES", 2)):
+        np.testing.assert_allclose(read_map(f"{path}:{part}").values, factor * IQU[:1], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("cards", "message"),
+    [
+        ({"COORDSYS": "G", "COORD": "E"}, "two frames"),
+        ({"COORDSYS": "G", "primary": {"COORDSYS": "C"}}, "two frames"),
+        ({"primary": {"ORDERING": "NESTED"}}, "ORDERING = RING and ORDERING = NESTED"),
+        ({"ORDERING": "NESTED"}, "values are in RING order"),
+        ({"INDXSCHM": "EXPLICIT", "NSIDE": NSIDE}, "lists no pixels"),
+        ({"PIXTYPE": "GLESP"}, "PIXTYPE is GLESP"),
+        ({"POLCCONV": "WMAP?"}, "COSMO or IAU"),
+    ],
+)
+def test_headers_that_contradict_themselves_or_their_table(tmp_path, cards, message):
+    path = table_of(tmp_path / "m.fits", zip("IQU", IQU, strict=True), **cards)
+    with pytest.raises(CmbnetError, match=message):
+        read_map(path), read_map(path, stokes="QU")
+
+
+def test_a_pixel_that_is_listed_twice(tmp_path):
+    columns = {"PIXEL": (np.arange(1000) % 999, "J", None), "T": (IQU[0, :1000], "E", "uK")}
+    with pytest.raises(CmbnetError, match="a pixel twice"):
+        read_map(made.write_table(tmp_path / "m.fits", columns, ORDERING="RING", NSIDE=NSIDE))
+
+
+@pytest.mark.parametrize("nside", [16, 64])
+def test_nested_values_are_told_from_ring_ones(save, nside):
+    sky = made.observe(made.cmb_alm(2 * nside), nside)[0]
+    everywhere, rng = np.ones(sky.size, bool), np.random.default_rng(0)
+    with pytest.raises(CmbnetError, match="values are in NESTED order"):
+        read_map(save(hp.reorder(sky, r2n=True)))
+    for noise_uk in (0, 30, 3000):
+        for valid in (everywhere, np.arange(sky.size) < sky.size // 4):
+            assert not seems_nested(sky + rng.normal(0, noise_uk, sky.size), valid)
+
+
+@pytest.mark.parametrize(
+    ("key", "card", "arcmin"),
+    [
+        ("BEAMSIZE", 10, 10), ("BEAMSIZE", (0.5, "[deg]"), 30), ("FWHM", (1.0, "[degree] of the beam"), 60),
+        ("FWHM", (600, "arcsec"), 10), ("FWHM", (np.radians(1), "radians"), 60), ("FWHM", "10 arcmin", 10),
+        ("BMAJ", 0.25, 15), ("FWHM", 60, 60), ("FWHM", 7.3, 7.3), ("FWHM", 0.12, 7.2), ("FWHM", (-1, "deg"), None),
+        ("BEAM", "gaussian", None),
+    ],
+)  # fmt: skip
+def test_beam_cards(tmp_path, key, card, arcmin):
+    path = table_of(tmp_path / "m.fits", [("T", IQU[0])], **{key: card})
+    assert read_map(path, band=PLANCK.select(("143",)).bands[0]).fwhm_arcmin == pytest.approx(arcmin)
+
+
+def test_a_beam_without_a_unit_is_not_guessed(tmp_path):
+    path = table_of(tmp_path / "m.fits", [("T", IQU[0])], FWHM=1.0)
+    assert open_map(path).fwhm_arcmin is None
+    with pytest.raises(CmbnetError, match="FWHM = 1 with no unit"):
+        open_map(path, band=PLANCK.bands[4])
+
+
+@pytest.mark.parametrize("ghz", [30, 143, 353, 545])
+def test_rj_maps_are_converted_over_the_bandpass(save, ghz):
+    """The band reads the CMB's T_RJ weighted by the power that it takes in, by astropy's conversions."""
+    samples = np.linspace(0.85 * ghz, 1.15 * ghz, 201) * units.GHz
+    cmb = (1 * units.uK).to("Jy/sr", units.thermodynamic_temperature(samples, 2.7255 * units.K))
+    rj = (1 * units.uK).to("Jy/sr", units.brightness_temperature(samples))
+    gain = float(np.trapezoid(cmb) / np.trapezoid(rj))
+    entry = {"ghz": ghz, "fwhm_arcmin": 5, "depth_uk_arcmin": 30, "bandpass": [(nu, 1) for nu in samples.value]}
+    band = load_instrument({"bands": [entry]}).bands[0]
+    sky = read_map(save(IQU * gain, column_units="uK_RJ"), band=band)
+    np.testing.assert_allclose(sky.values, IQU[:1], atol=2e-3)
+
+
+@pytest.mark.parametrize("nside", [8, 64])
+@pytest.mark.parametrize("band", [PLANCK.bands[index] for index in (0, 4, 6, 8)], ids=lambda band: band.name)
+def test_amplitudes_of_arrays(nside, band):
+    """Lensing's B modes alone are the faintest sky, and the Galactic plane the brightest."""
+    rng, z = np.random.default_rng(nside), hp.pix2vec(nside, np.arange(12 * nside**2))[2]
+    cmb = made.observe(made.cmb_alm(2 * nside), nside)[:1]
+    lensing = rng.normal(0, 5 / hp.nside2resol(nside, arcmin=True), (2, z.size))
+    quiet_uk = {"30": 30, "143": 15, "353": 250, "857": 2e5}[band.name]
+    galaxy = quiet_uk / (np.abs(z) + 0.01) * np.exp(0.5 * rng.standard_normal(z.size))
+    noise_uk = band.depth_uk_arcmin / hp.nside2resol(nside, arcmin=True)
+    for sky in (cmb, cmb + galaxy, cmb + 3367 * z, lensing, lensing + 0.05 * galaxy * np.sign(lensing)):
+        for level in (0, 1, 5):
+            maps = sky + level * rng.normal(0, noise_uk, sky.shape)
+            for valid in (z > -2, z > 0.8, np.abs(z) < 0.05):
+                check_amplitude(maps, valid, "band", ghz=band.ghz, noise_uk=noise_uk)
+            with pytest.raises(CmbnetError, match="band can't be in µK_CMB"):
+                check_amplitude(maps * 1e-6, z > -2, "band", ghz=band.ghz, noise_uk=noise_uk)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("a b c", None),
+        ("sky_100_mc_143 sky_143_mc_143 sky_217_mc_143", None),
+        ("low_n100 mid_seed217 high_00143", None),
+        ("a_100 b_100 c_100", None),
+        ("100x143 143x217 217", None),
+        ("low mid sky_143", "sky_143.fits is band 143 by its name"),
+        ("sky_070 sky_143 sky_217", "sky_070.fits is band 70 by its name"),
+        ("HFI_SkyMap_143_2048_R3.01 HFI_SkyMap_100_2048_R3.01 c", "band 143 by its name"),
+        ("a_100GHz b_150GHz c_600GHz", "at 600 GHz by its name"),
+    ],
+)
+def test_names_are_checked_against_the_bands(save, names, message):
+    paths = [save(name=f"{name}.fits") for name in names.split()]
+    instrument = PLANCK.replace(default_bands=("100", "143", "217"))
+    if message is None:
+        assert [table.path for table in open_band_tables(paths, instrument)] == paths
+    else:
+        with pytest.raises(CmbnetError, match=message):
+            open_band_tables(paths, instrument)
+
+
+def test_a_letter_in_a_name_is_a_band_only_among_other_bands(save):
+    wmap = load_instrument("wmap9").select(("Q", "V"))
+    assert len(open_band_tables([save(name="first.fits"), save(name="second_q.fits")], wmap)) == 2
+    with pytest.raises(CmbnetError, match="band V by its name"):
+        open_band_tables([save(name=f"imap_r9_9yr_{band}_v5.fits") for band in "VQ"], wmap)
 
 
 def test_real_maps(sky_data):

@@ -97,6 +97,13 @@ def _band(fields: dict[str, Any], number: int, where: str, folder: Path) -> Band
         tables["pol_beam"] = read_beam(source, band=band.name) if column_of_e is None else column_of_e
     if "bandpass" in sources:
         tables["bandpass"] = read_bandpass(sources["bandpass"], band=band.name, ghz=band.ghz)
+    if (samples := tables.get("bandpass")) is not None:
+        lit = samples[samples[:, 1] > 0.01 * samples[:, 1].max(), 0]
+        if not lit[0] <= band.ghz <= lit[-1]:
+            raise CmbnetError(
+                f"{where}: the bandpass transmits from {lit[0]:.4g} to {lit[-1]:.4g} GHz, and nothing around "
+                f"{band.ghz:g} GHz: give this band's, against frequency in GHz"
+            )
     listed = {key: table.tolist() for key, table in tables.items() if table is not None}
     return Band.parse(dict(band) | listed, where=where)
 

@@ -5,6 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from cmbnet.instrument.bands import Band
 from cmbnet.settings import Settings
 from cmbnet.sphere.packed import PackedMap
 from cmbnet.sphere.transforms import analysis, filter_alm, nside_of, synthesis, white_alm
@@ -13,11 +14,13 @@ from cmbnet.sphere.transforms import analysis, filter_alm, nside_of, synthesis, 
 class Noise(Settings):
     """Where noise comes from. `level` multiplies its amplitude; 0 is no noise."""
 
-    kind: Literal["white", "one_over_f", "folder", "variance", "hits"] = "white"
+    kind: Literal["instrument", "white", "one_over_f", "folder", "variance", "hits"] = "white"
     level: NonNegativeFloat = 1.0
     ell_knee: NonNegativeFloat | None = None
     alpha: PositiveFloat | None = None
-    """For `one_over_f`: these replace every band's own."""
+    """These replace every band's own."""
+    band_knees: bool = False
+    """For `variance` and `hits`: whether each band's own 1/f noise is added."""
     folder: str | None = None
     pattern: str = "*_{band}_*.fits*"
     unit: str | None = None
@@ -32,6 +35,12 @@ class Noise(Settings):
         if self.kind == "folder" and "{band}" not in self.pattern:
             raise ValueError("noise.pattern must hold {band}, which stands for each band's name")
         return self
+
+    def knee(self, band: Band) -> float:
+        """The ℓ below which this band's drawn noise is mostly 1/f; 0 if it is white."""
+        if self.ell_knee is not None:
+            return self.ell_knee
+        return band.ell_knee if self.band_knees or self.kind in ("instrument", "one_over_f") else 0
 
 
 def scan_pattern(nside: int) -> np.ndarray:

@@ -73,7 +73,7 @@ def _read_fits(path: Path, chosen: str, patterns: Sequence[str]) -> Table:
             tables = {n: hdu for n, hdu in enumerate(file) if isinstance(hdu, fits.BinTableHDU | fits.TableHDU)}
             if not tables:
                 raise CmbnetError(f"{path} holds no table: give a FITS table, or text")
-            hdu = tables[_extension(path, {n: hdu.name.upper() for n, hdu in tables.items()}, chosen, patterns)]
+            hdu = _extension(path, tables, chosen, patterns)
             numeric = [column for column in hdu.columns if hdu.data[column.name].dtype.kind in "fiu"]
             values = np.stack([hdu.data[column.name].ravel().astype(float) for column in numeric], axis=1)
     except OSError, TypeError, ValueError:
@@ -82,16 +82,19 @@ def _read_fits(path: Path, chosen: str, patterns: Sequence[str]) -> Table:
     return Table(path, values, names, units, dict(hdu.header))
 
 
-def _extension(path: Path, names: Mapping[int, str], chosen: str, patterns: Sequence[str]) -> int:
+def _extension(path: Path, tables: Mapping[int, Any], chosen: str, patterns: Sequence[str]) -> Any:
+    names = {number: hdu.name.upper() for number, hdu in tables.items()}
     if chosen:
         groups = [[number for number, name in names.items() if chosen in (name, str(number))]]
     else:
         groups = [[number for number, name in names.items() if re.fullmatch(p, name)] for p in (*patterns, ".*")]
-    if len(found := next(filter(None, groups), [])) == 1:
-        return found[0]
-    distinct = len(set(names.values())) == len(names)
-    labels = [names[number] if distinct and names[number] else str(number) for number in found or names]
-    listed = ", ".join(labels[:12]) + ", …" * (len(labels) > 12)
+    found = next(filter(None, groups), [])
+    # Planck's HFI model holds one of its bandpasses twice.
+    if len({(names[number], tables[number].data.tobytes()) for number in found}) == 1:
+        return tables[found[0]]
+    labels = list(dict.fromkeys(names[number] or str(number) for number in found or names))
+    labels = labels if len(labels) > 1 or not found else [str(number) for number in found]
+    listed = "…, " * (len(labels) > 12) + ", ".join(labels[-12:])
     raise CmbnetError(f"{path} holds the tables {listed}: choose one, as in {path}:{labels[-1]}")
 
 

@@ -3,20 +3,29 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
-from pydantic import NonNegativeFloat
+from pydantic import model_validator
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Band, Instrument
+from cmbnet.instrument.files import load_instrument
 from cmbnet.instrument.noise import Noise, scan_pattern, smooth_noise, unit_noise
 from cmbnet.rng import generator
-from cmbnet.settings import Settings
 from cmbnet.simulation.survey import Nside, Survey
 from cmbnet.sphere.ordering import regrade
 from cmbnet.sphere.packed import PackedMap
 from cmbnet.units import pixel_arcmin
+
+_OPTIONS_OF = {
+    "instrument": ("ell_knee", "alpha"),
+    "white": (),
+    "one_over_f": ("ell_knee", "alpha"),
+    "hits": ("ell_knee", "alpha", "maps", "max_nside"),
+    "variance": ("ell_knee", "alpha", "maps", "max_nside", "unit"),
+    "folder": ("folder", "pattern", "unit"),
+}
 
 
 class NoiseSource(Protocol):
@@ -28,45 +37,94 @@ class NoiseSource(Protocol):
         """(band, stokes, pixel) in µK_CMB. A band's noise doesn't depend on which other bands are used."""
 
 
-class _MapFiles(Settings):
-    """The configuration of `noise=variance` and `noise=hits`."""
-
-    kind: Literal["variance", "hits"]
-    level: NonNegativeFloat = 1.0
-    maps: tuple[str, ...]
-    unit: str | None = None
-    max_nside: Nside = 128
-
-
 def load_noise(config: Mapping[str, Any], instrument: Instrument, nside: int, *, stokes: str = "T") -> Noise:
     """Settings from a `noise` group. Variance and hit maps, one for each band of `instrument.select()`, are read in."""
-    if config.get("kind") not in ("variance", "hits") or "depths" in config:
-        noise = Noise.parse(config, where="noise")
-        return noise.replace(folder=str(Path(noise.folder).expanduser().absolute())) if noise.folder else noise
-    from cmbnet.instrument import depth_maps
-    from cmbnet.instrument.matching import open_band_tables
+    if "depths" in config:  # settings that were loaded before
+        return Noise.parse(config, where="noise")
+    options, bands = _Options.parse(config, where="noise"), instrument.select().bands
+    noise = Noise.parse(options.model_dump(exclude={"maps", "max_nside"}, exclude_unset=True), where="noise")
+    if noise.folder:
+        return noise.replace(folder=str(Path(noise.folder).expanduser().absolute()))
+    if noise.kind == "instrument" and noise.ell_knee is None and not any(map(_has_own_knee, bands)):
+        noise = noise.replace(kind="white")
+    if noise.kind in ("variance", "hits"):
+        noise = noise.replace(depths=_read_depths(options, instrument, nside, stokes), band_knees=True)
+    if not any(map(noise.knee, bands)):
+        if noise.alpha is not None:
+            raise CmbnetError("noise.alpha has no effect without a knee: give noise.ell_knee=, or leave it out")
+        if noise.kind == "one_over_f" and noise.ell_knee is None:
+            raise CmbnetError(
+                f"noise=one_over_f, but none of the bands {', '.join(band.name for band in bands)} has an ell_knee: "
+                "give noise.ell_knee=, or 0 for the scan pattern alone"
+            )
+    return noise
 
-    files, instrument = _MapFiles.parse(config, where="noise"), instrument.select()
-    holding = depth_maps.HIT_COLUMN if files.kind == "hits" else depth_maps.VARIANCE_COLUMN
-    tables = open_band_tables(files.maps, instrument, option="noise.maps", holding=holding, shared=True)
-    nominal, nside = instrument.depths_uk_arcmin(spin=0 if stokes == "T" else 2), min(nside, files.max_nside)
+
+class _Options(Noise):
+    """A `noise` group, which names the files that `Noise` holds by value."""
+
+    maps: tuple[str, ...] = ()
+    max_nside: Nside = 128
+
+    @model_validator(mode="after")
+    def _refuse_unused(self) -> Self:
+        for key in sorted(self.model_fields_set - {"kind", "level", *_OPTIONS_OF[self.kind]}):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                kinds = [kind for kind, keys in _OPTIONS_OF.items() if key in keys]
+                fix = f"leave it out, or use noise={' or '.join(kinds)}" if kinds else "leave it out"
+                raise ValueError(f"{key} has no effect with noise={self.kind}: {fix}")
+        return self
+
+
+def _has_own_knee(band: Band) -> bool:
+    """Planck is simulated with white noise unless more is asked for, as in Wang et al. 2022."""
+    planck = {(each.name, each.ell_knee, each.alpha) for each in load_instrument("planck").bands}
+    return bool(band.ell_knee) and (band.name, band.ell_knee, band.alpha) not in planck
+
+
+def _read_depths(options: _Options, instrument: Instrument, nside: int, stokes: str) -> dict[str, list[PackedMap]]:
+    from cmbnet.instrument import depth_maps
+    from cmbnet.instrument.matching import open_band_tables, other_band, same_map
+
+    hits = options.kind == "hits"
+    holding = depth_maps.HIT_COLUMN if hits else depth_maps.VARIANCE_COLUMN
+    tables = open_band_tables(options.maps, instrument, option="noise.maps", holding=holding, shared=True)
+    used, nside = instrument.select(), min(nside, options.max_nside)
     depths = {}
-    for band, table, level in zip(instrument.bands, tables, nominal, strict=True):
-        if files.kind == "hits":
-            depth = level * depth_maps.relative_depth_from_hits(table, nside)
+    for band, table, nominal in zip(used.bands, tables, used.depths_uk_arcmin(spin=2 * (stokes != "T")), strict=True):
+        if hits:
+            depth = nominal * depth_maps.relative_depth_from_hits(table, nside)
         else:
-            depth = depth_maps.depth_from_variance(table, band, nside, stokes=stokes, unit=files.unit)
-        depths[band.name] = tuple(PackedMap.pack(single) for single in depth)
-    return Noise(kind=files.kind, level=files.level, depths=depths)
+            # Bands may share a scan, but a variance that names its band is that band's alone.
+            if other := other_band(table, band, instrument, among=[t for t in tables if not same_map(t, table)]):
+                raise CmbnetError(f"{table.path} is {other}, but stands for band {band.name}: correct noise.maps")
+            depth = depth_maps.depth_from_variance(table, band, nside, stokes=stokes, unit=options.unit)
+        depths[band.name] = [PackedMap.pack(single) for single in depth]
+    return depths
 
 
 def open_noise(survey: Survey, data_dir: Path) -> NoiseSource:
     """The survey's noise. A folder of realisations is converted into stores under `data_dir` the first time."""
+    source: NoiseSource
     if survey.noise.kind == "folder" and survey.noise.level:
         from cmbnet.simulation.noise_folder import StoredNoise
 
-        return StoredNoise(survey, Path(data_dir))
-    return GaussianNoise(survey)
+        source = StoredNoise(survey, Path(data_dir))
+    else:
+        source = GaussianNoise(survey)
+    return _AlreadyAdded(source, survey) if survey.sky.noisy else source
+
+
+class _AlreadyAdded:
+    """For skies that hold their noise: the first draw adds nothing, and later ones serve to make half missions."""
+
+    pixel_sigma = None
+
+    def __init__(self, source: NoiseSource, survey: Survey) -> None:
+        self._source, self._shape = source, (len(survey.observed.bands), len(survey.stokes), 12 * survey.nside**2)
+
+    def draw(self, split: str, index: int, draw: int = 0) -> np.ndarray:
+        return self._source.draw(split, index, draw) if draw else np.zeros(self._shape, np.float32)
 
 
 class GaussianNoise:
@@ -80,7 +138,7 @@ class GaussianNoise:
 
     @property
     def pixel_sigma(self) -> np.ndarray | None:
-        correlated = self._instrument.smoothed_fwhm_arcmin or any(map(self._knee, self._instrument.bands))
+        correlated = self._instrument.smoothed_fwhm_arcmin or any(map(self._survey.noise.knee, self._instrument.bands))
         return None if correlated and self._survey.noise.level else self._sigma
 
     def draw(self, split: str, index: int, draw: int = 0) -> np.ndarray:
@@ -91,17 +149,11 @@ class GaussianNoise:
         windows = instrument.noise_windows(survey.lmax, spin=survey.spin)
         for out, band, sigma, window in zip(maps, instrument.bands, self._sigma, windows, strict=True):
             rng = generator(survey.seed, f"{split}/noise/{band.name}", index, draw)
-            alpha = survey.noise.alpha or band.alpha
-            np.multiply(unit_noise(survey.nside, len(out), rng, ell_knee=self._knee(band), alpha=alpha), sigma, out=out)
+            knee, alpha = survey.noise.knee(band), survey.noise.alpha or band.alpha
+            np.multiply(unit_noise(survey.nside, len(out), rng, ell_knee=knee, alpha=alpha), sigma, out=out)
             if instrument.smoothed_fwhm_arcmin:
                 out[:] = smooth_noise(out, window)
         return maps
-
-    def _knee(self, band: Band) -> float:
-        noise = self._survey.noise
-        if noise.kind != "one_over_f":
-            return 0
-        return band.ell_knee if noise.ell_knee is None else noise.ell_knee
 
     @cached_property
     def _sigma(self) -> np.ndarray:
