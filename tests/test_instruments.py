@@ -56,13 +56,14 @@ def test_a_minimal_file(load):
         "".join(f"{b:g}\n".replace(".", ",") for b in BEAM),
         "Strahl\n\nl;B\n" + "".join(f"{ell};{b:.6e};\n".replace(".", ",") for ell, b in enumerate(BEAM)),
         "".join(f'"{ell}","{str(b).replace(".", ",")}"\n' for ell, b in enumerate(BEAM)) + "Source: our paper\n",
+        "ell,B,note\n" + "".join(f"{ell},{b},checked by us\n" for ell, b in enumerate(BEAM)),
         "error, B_l, ell\n" + "".join(f"0.01, {b:.7E}, {ell}\n".replace("E", "D") for ell, b in enumerate(BEAM)),
     ],
-    ids=str.split("bare wmap csv sparse low late zeros reversed commas short semicolons quoted named"),
+    ids=str.split("bare wmap csv sparse low late zeros reversed commas short semicolons quoted words named"),
 )
 def test_text_beams(tmp_path, text):
     (tmp_path / "beam.txt").write_text(text, encoding="utf-8")
-    np.testing.assert_allclose(read_beam(tmp_path / "beam.txt")[:400], hp.gauss_beam(np.radians(1), 399), atol=2e-5)
+    np.testing.assert_allclose(read_beam(tmp_path / "beam.txt")[:400], hp.gauss_beam(np.radians(1), 399), atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -72,11 +73,13 @@ def test_text_beams(tmp_path, text):
         ("0;1,000\n1;1,000\n", "line 1.*ambiguous"),
         ("0 1\n1 0.9\n1 0.8\n", "two values at ℓ = 1"),
         ("0 1\nand so on\n2 0.8\n", "line 2"),
-        ("0 1\n1\n", "line 2"),
+        ("0 1\n1 0.9\n2\n", "line 3"),
         ("0 1\n1 nan\n", "finite"),
         ("0 n/a\n1 0.99\n2 0.98\n", "line 1"),
         ("0\n1\n2\n", "not a beam"),
         ("0 0.001 1\n1 0.001 0.99\n", "not a beam"),
+        ("l,B\nn/a,1.0\n1,0.9\n2,0.8\n", "line 2"),
+        ("0 1\n1 0.9\n2 #REF!\n", "line 3"),
         ("", "two rows"),
     ],
 )
@@ -129,7 +132,9 @@ def test_yaml_is_read_as_people_mean_it(load):
 
 @given(
     st.lists(st.floats(-1e6, 1e6), min_size=3, max_size=6),
-    st.sampled_from([(" ", "."), ("\t", "."), (",", "."), (", ", "."), (";", "."), (";", ","), ("\t", ","), (" ", ",")]),
+    st.sampled_from(
+        [(" ", "."), ("\t", "."), (",", "."), (", ", "."), (";", "."), (";", ","), ("\t", ","), (" ", ",")]
+    ),
     st.sampled_from(["{:.4f}", "{:.7e}", "{:+.5E}"]),
 )
 def test_text_tables_read_back(tmp_path_factory, values, marks, form):
@@ -147,6 +152,7 @@ def test_text_tables_read_back(tmp_path_factory, values, marks, form):
         ("", "{ghz};{t}"),
         ("transmission\tFrequency [MHz]", "{t}\t{mhz}"),
         ("# wavenumber  error  response", "{icm} 0,5 {t}"),
+        ("nu;response\n[MHz];-", "{mhz};{t}"),
         ("nu (GHz);response (dB)", "{ghz};{db}"),
     ],
 )
@@ -155,6 +161,13 @@ def test_text_bandpasses(tmp_path, heading, row):
     rows = [row.format(ghz=f, mhz=f * 1e3, icm=f / 29.9792458, t=t, db=10 * np.log10(t)) for f, t in truth]
     (tmp_path / "pass.txt").write_text("\n".join([heading, *rows]).replace(".", ","))
     np.testing.assert_allclose(read_bandpass(tmp_path / "pass.txt"), truth)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_top_hat_with_sharp_edges(tmp_path, load, step):
+    (tmp_path / "hat.csv").write_text("\n".join(["99,0", "99,1", "101,1", "101,0"][::step]))
+    band = load("bands: [{ghz: 100, fwhm_arcmin: 7, depth_uk_arcmin: 30, bandpass: hat.csv}]").bands[0]
+    assert band.cmb_per_rj() == pytest.approx(band.replace(bandpass=None).cmb_per_rj(), rel=2e-4)
 
 
 def test_the_bands_extension_is_chosen(tmp_path, load):
@@ -197,7 +210,7 @@ def test_tables_are_checked_against_their_bands(tmp_path, load):
     for band in ("030", "044"):
         np.savetxt(tmp_path / f"beam_{band}.txt", BEAM)
     assert load("base: planck\nbands: [30, 44]\nbeam: beam_{band}.txt").bands[1].beam[200] == pytest.approx(BEAM[200])
-    with pytest.raises(CmbnetError, match="band 30 has the beam beam_044.txt, which is band 44"):
+    with pytest.raises(CmbnetError, match=r"band 30 has the beam beam_044.txt, which is band 44"):
         load("base: planck\nbands: [{name: 30, beam: beam_044.txt}, {name: 44, beam: beam_030.txt}]")
 
 

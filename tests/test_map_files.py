@@ -16,7 +16,7 @@ from cmbnet.errors import CmbnetError
 from cmbnet.instrument.files import load_instrument
 from cmbnet.instrument.matching import open_band_tables
 from cmbnet.observations import read_observations
-from cmbnet.sphere.fits import check_amplitude, open_map, open_table, seems_nested, read_map, uk_cmb_per, write_map
+from cmbnet.sphere.fits import check_amplitude, open_map, open_table, read_map, seems_nested, uk_cmb_per, write_map
 from cmbnet.sphere.fits import table as fits_table
 
 made = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("stand_ins.py"))))

@@ -40,7 +40,9 @@ def test_a_file_of_galactic_masks_needs_its_column(tmp_path):
             read_mask(source, 16)
 
 
-@pytest.mark.parametrize(("values", "message"), [(0.0 * MASK, "empty mask|keeps no pixel"), (80.0 * MASK - 40, "0 to 1")])
+@pytest.mark.parametrize(
+    ("values", "message"), [(0.0 * MASK, "empty mask|keeps no pixel"), (80.0 * MASK - 40, "0 to 1")]
+)
 def test_files_that_are_no_mask(tmp_path, values, message):
     hp.write_map(tmp_path / "m.fits", values, dtype=np.float32)
     with pytest.raises(CmbnetError, match=message):
@@ -57,7 +59,9 @@ def test_a_mask_is_found_by_name_or_asked_for(tmp_path):
         columns = {name: (MASK if name == names[-1] else ~MASK, "E", None) for name in names}
         return read_mask(made.write_table(tmp_path / "m.fits", columns, ORDERING="RING"))
 
-    assert np.array_equal(mask_in("I_STOKES", "VALMASK"), MASK) and np.array_equal(mask_in("N_OBS", "TEMPERATURE"), MASK)
+    assert np.array_equal(mask_in("I_STOKES", "VALMASK"), MASK) and np.array_equal(
+        mask_in("N_OBS", "TEMPERATURE"), MASK
+    )
     with pytest.raises(CmbnetError, match="F100, F143: choose one"):
         mask_in("F100", "F143")
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.files import load_instrument
+from cmbnet.settings import digest
 from cmbnet.simulation.noise import load_noise, open_noise
 from cmbnet.simulation.noise_folder import realisations_of
 from cmbnet.simulation.survey import Survey
-from cmbnet.settings import digest
 from cmbnet.store import ArraySpec, Store
 
 made = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("stand_ins.py"))))
@@ -97,7 +97,9 @@ def planck_file(tmp_path):
 def test_variance_maps(tmp_path, planck_file):
     path, north = planck_file
     for fields, scales in (("T", [[1]]), ("QU", [[2], [3]])):
-        settings = survey({"kind": "variance", "maps": [path], "max_nside": 16, "ell_knee": 0}, bands=("143",), fields=fields)
+        settings = survey(
+            {"kind": "variance", "maps": [path], "max_nside": 16, "ell_knee": 0}, bands=("143",), fields=fields
+        )
         source = open_noise(settings, tmp_path)
         expected = np.where(north, 1, 2) * np.array(scales) / 2  # four fine pixels average into one
         np.testing.assert_allclose(source.pixel_sigma[0], expected, rtol=1e-5)
@@ -113,7 +115,9 @@ def test_hit_maps_keep_the_mean_depth_and_need_no_file_later(tmp_path, planck_fi
     settings = survey({"kind": "hits", "maps": [path], "ell_knee": 0}, bands=("143",))
     Path(path).unlink()
     sigma = open_noise(settings, tmp_path).pixel_sigma[0, 0]
-    assert np.sqrt(np.average(sigma**2, weights=1 + 3 * north)) == pytest.approx(33 / hp.nside2resol(32, arcmin=True), rel=1e-4)
+    assert np.sqrt(np.average(sigma**2, weights=1 + 3 * north)) == pytest.approx(
+        33 / hp.nside2resol(32, arcmin=True), rel=1e-4
+    )
     assert sigma[~north].mean() / sigma[north].mean() == pytest.approx(2, rel=1e-4)
 
 
@@ -122,8 +126,8 @@ def test_hit_maps_keep_the_mean_depth_and_need_no_file_later(tmp_path, planck_fi
     [
         ("T", "uK^-2", None, -2, 1), ("T", "1/uK2", None, -2, 1), ("II_COV", "(mK_CMB)**-2", None, -2, 1e-3),
         ("IVAR", "K_CMB", None, -2, 1e-6), ("T", None, "uK^-2", -2, 1), ("T", None, "K_CMB", 2, 1e-6),
-        ("T", "K^{2}", None, 2, 1e-6), ("I_RMS", "uK", None, 1, 1), ("T", "mK", None, 1, 1e-3), ("T", "mK", None, 2, 1e-3),
-        ("T", "(MJy sr-1)^2", None, 2, 287.45e-6), ("T", "uK^2", "uK^1", 1, 1),
+        ("T", "K^{2}", None, 2, 1e-6), ("I_RMS", "uK", None, 1, 1), ("T", "mK", None, 1, 1e-3),
+        ("T", "mK", None, 2, 1e-3), ("T", "(MJy sr-1)^2", None, 2, 287.45e-6), ("T", "uK^2", "uK^1", 1, 1),
     ],
 )  # fmt: skip
 def test_variance_in_any_power(tmp_path, column, stated, given, power, per_uk):
@@ -150,7 +154,7 @@ def test_maps_that_cannot_give_the_depth(tmp_path, kind, column, unit, fields, m
 
 def test_noise_maps_are_checked_against_the_bands(tmp_path, planck_file):
     other = made.write_planck(tmp_path / "b.fits", np.zeros((3, 12288)), 217)
-    with pytest.raises(CmbnetError, match="b.fits is band 217 by its header"):
+    with pytest.raises(CmbnetError, match=r"b.fits is band 217 by its header"):
         survey({"kind": "hits", "maps": [str(other), planck_file[0]]})
     with pytest.raises(CmbnetError, match="stands for band 217"):
         survey({"kind": "variance", "maps": [planck_file[0]] * 2})
@@ -158,7 +162,9 @@ def test_noise_maps_are_checked_against_the_bands(tmp_path, planck_file):
 
 
 def hit_weighted_depth(path, tmp_path, nside):
-    sigma = open_noise(survey({"kind": "hits", "maps": [str(path)], "ell_knee": 0}, bands=("143",), nside=nside), tmp_path)
+    sigma = open_noise(
+        survey({"kind": "hits", "maps": [str(path)], "ell_knee": 0}, bands=("143",), nside=nside), tmp_path
+    )
     vectors = hp.Rotator(coord=["G", "C"])(hp.pix2vec(nside, np.arange(12 * nside**2)))
     hits = hp.ud_grade(hp.read_map(path), nside)[hp.vec2pix(nside, *vectors)]
     return np.sqrt(np.average(sigma.pixel_sigma[0, 0] ** 2, weights=hits)) * hp.nside2resol(nside, arcmin=True)
@@ -296,12 +302,14 @@ def test_half_missions_get_two_realisations_that_training_never_sees(folder, cou
 
 
 def test_ffp10s_names(folder):
-    for offset, part in enumerate(("noise_030_full", "noise_030_hm1", "noise_030_hm2", "noise_030_oe1", "cmb_030_full")):
+    for offset, part in enumerate(
+        ("noise_030_full", "noise_030_hm1", "noise_030_hm2", "noise_030_oe1", "cmb_030_full")
+    ):
         folder.write(f"ffp10_{part}_map_mc_{{:05}}.fits", range(10 * offset, 10 * offset + 3))
     assert [set(folder.seeds(split, bands=("30",))) for split in ("test", "val", "train")] == [{0}, {1}, {2}]
     for path in folder.path.glob("*full*"):
         path.unlink()
-    with pytest.raises(CmbnetError, match="hm1.*hm2.*noise.pattern="):
+    with pytest.raises(CmbnetError, match=r"hm1.*hm2.*noise.pattern="):
         folder.open(("30",))
 
 
@@ -310,9 +318,9 @@ def test_copies_of_a_realisation_are_refused_every_time(folder):
     folder.write("n_217_{}.fits", [3, 4, 0], scale=2)
     folder.write("n_353_{}.fits", [5, 6, 5])
     for _ in range(2):
-        with pytest.raises(CmbnetError, match="n_143_0.fits and n_217_2.fits .* same noise"):
+        with pytest.raises(CmbnetError, match=r"n_143_0.fits and n_217_2.fits .* same noise"):
             folder.open(("143", "217"))
-        with pytest.raises(CmbnetError, match="n_353_0.fits and n_353_2.fits"):
+        with pytest.raises(CmbnetError, match=r"n_353_0.fits and n_353_2.fits"):
             folder.open(("353",))
 
 
@@ -321,7 +329,9 @@ def test_a_conversion_in_format_1_opens_without_its_folder(folder):
     recipe = {"folder": str(folder.path), "files": files, "stokes": "T", "unit": None, "nside": 8, "ghz": 143.0}
     recipe["mjy_sr_per_k"] = 371.74
     path, spec = folder.data / f"noise-n8-{digest(recipe)}.zarr", ArraySpec((1, 768), (1, 768))
-    Store(path, recipe=recipe, length=3, arrays={"noise": spec}).fill(lambda index: {"noise": folder.noise(index)[None]})
+    Store(path, recipe=recipe, length=3, arrays={"noise": spec}).fill(
+        lambda index: {"noise": folder.noise(index)[None]}
+    )
     (folder.data / f"noise-files-{digest([str(folder.path), '*_143_*.fits*'])}.json").write_text(json.dumps(files))
     folder.path.rmdir()
     assert [set(folder.seeds(split)) for split in ("test", "val", "train")] == [{0}, {1}, {2}]

@@ -53,7 +53,7 @@ class Band(Settings):
 
         Intensity is ν² T_RJ, and the band is calibrated on the CMB's spectrum (Planck 2013 IX, section 3.2).
         """
-        ghz, transmission = np.array(sorted(self.bandpass or ())).reshape(-1, 2).T
+        ghz, transmission = np.array(sorted(self.bandpass or (), key=lambda sample: sample[0])).reshape(-1, 2).T
         power = transmission * ghz**2
         calibration = np.trapezoid(power / cmb_per_rj(np.minimum(ghz, _NO_CMB_GHZ)), ghz)
         if not calibration > 0:
@@ -101,6 +101,7 @@ class Instrument(Settings):
     def select(self, names: tuple[str, ...] | None = None) -> Self:
         """The instrument with only the named bands, or its default ones, in the instrument's order."""
         names = names or self.default_bands or self.names
+        names = tuple(name.lstrip("0") if name.lstrip("0") in self.names else name for name in map(str, names))  # 030
         if unknown := [name for name in names if name not in self.names]:
             raise CmbnetError(f"{self.name} has no band {unknown[0]}: choose from {', '.join(self.names)}")
         return self.replace(bands=tuple(band for band in self.bands if band.name in names), default_bands=None)

@@ -88,7 +88,8 @@ def _band(fields: dict[str, Any], number: int, where: str, folder: Path) -> Band
         if given is not None:
             tables[key] = tidy_beam(np.arange(len(given)), np.array(given), f"{where}: {key}")
     if band.bandpass is not None:
-        tables["bandpass"] = tidy_bandpass(*np.array(band.bandpass).T, f"{where}: bandpass")
+        ghz, transmission = np.array(band.bandpass).T
+        tables["bandpass"] = tidy_bandpass(ghz, transmission, f"{where}: bandpass")
     if "beam" in sources:
         tables["beam"] = read_beam(sources["beam"], band=band.name)
         tables.setdefault("pol_beam", read_beam(sources["beam"], band=band.name, spin=2))
@@ -150,6 +151,7 @@ class _Loader(yaml.SafeLoader):
         return str(node.value) if re.search("[:_]", node.value) else self.construct_yaml_float(node)
 
 
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"0\d+$"), ["0"])
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_real)
 _Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_yaml_str)

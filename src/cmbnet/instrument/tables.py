@@ -30,12 +30,14 @@ def read_beam(source: str | Path, *, band: str | None = None, spin: int = 0) -> 
     table = _read(source, extensions=[rf"BEAM\w*_{own}(X{own})?", r".*(BEAM|WINDOW).*"])
     values = table.values
     axis = table.find(_ELL)
-    if axis is None and values.shape[1] > 1 and np.all(np.abs(np.diff(values[:, 0])) >= 1) and values[:, 0].min() <= 2:
+    if axis is None and values.shape[1] > 1 and np.all(values[:, 0] % 1 == 0):
         axis = 0
     column = table.find(_POL_BEAM) if spin else _column(table, [rf"(.*\D)?{own}(\D.*)?", _BEAM], besides=axis)
     if column is None:
         return None
     ell = np.arange(len(values)) if axis is None else values[:, axis]
+    if np.any(ell % 1) and np.ptp(ell) < 2:
+        raise CmbnetError(f"{table.path} has no multipoles in its column {table.names[axis or 0]}: correct its heading")
     if table.header.get("MAX-LPOL", ell.max()) != ell.max():
         raise CmbnetError(
             f"{table.path} has MAX-LPOL = {table.header['MAX-LPOL']}, but ends at ℓ = {ell.max():g}: fetch it again"
@@ -83,9 +85,9 @@ def read_bandpass(source: str | Path, *, band: str | None = None, ghz: float | N
     axis = table.find(_FREQUENCY) or 0
     column = _column(table, [rf"(.*\D)?({own})(\D.*)?", _TRANSMISSION], besides=axis)
     name, unit = table.names[axis], table.units[axis]
-    scales = (per for text in (unit, name) for key, per in _GHZ_PER.items() if re.search(key, text.lower()))
-    scale = next(scales, None)
-    if scale is None and unit.lower() not in ("", "n/a", "none", "unknown"):
+    stated = unit.lower() not in ("", "n/a", "none", "unknown")
+    scale = next((per for key, per in _GHZ_PER.items() if re.search(key, (unit if stated else name).lower())), None)
+    if scale is None and stated:
         raise CmbnetError(f"{table.path} has its {name} in {unit}: give a bandpass against frequency in GHz")
     frequency, transmission = table.values[:, axis] * (scale or 1), table.values[:, column]
     if "db" in table.units[column].lower():
@@ -99,7 +101,8 @@ def read_bandpass(source: str | Path, *, band: str | None = None, ghz: float | N
 def tidy_bandpass(ghz: np.ndarray, transmission: np.ndarray, where: str) -> np.ndarray:
     """(sample, 2) in order of frequency, without the tails."""
     # Measured transmissions scatter around zero outside the band.
-    samples = np.stack([ghz, transmission.clip(0)], axis=1)[np.argsort(ghz, kind="stable")]
+    samples = np.stack([ghz, transmission.clip(0)], axis=1)[:: 1 if ghz[0] <= ghz[-1] else -1]
+    samples = samples[np.argsort(samples[:, 0], kind="stable")]  # a sharp edge has two samples at one frequency
     samples = samples[samples[:, 0] > 0]
     if not samples[:, 1].any():
         raise CmbnetError(f"{where} transmits nothing: give GHz and a transmission that is positive in the band")

@@ -2,9 +2,9 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ _EXPONENT = r"([ED][-+]?\d+)?"
 _WITH_POINT = re.compile(rf"[-+]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+){_EXPONENT}", re.IGNORECASE)
 _WITH_COMMA = re.compile(rf"[-+]?(\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d+)?{_EXPONENT}", re.IGNORECASE)
 _NUMBER_LIKE = re.compile(rf"[-+]?([.,]?\d[\d.,]*{_EXPONENT}|NAN|INF)", re.IGNORECASE)
+_UNIT_LIKE = re.compile(r"[(\[].*[)\]]|-+|1|[kMGT]?Hz|dB|%|[muµμ]?K(\^?2|²)?")
 _COMMENT = re.compile(r"#|^\s*(!|%|//)")
 
 
@@ -99,54 +100,61 @@ def _extension(path: Path, tables: Mapping[int, Any], chosen: str, patterns: Seq
 
 
 def _read_text(path: Path) -> Table:
-    """Rows of numbers, with titles and column names above them and notes below."""
+    """Rows of numbers, with titles and column names above them and notes below. Columns of words are left out."""
     text = path.read_text("utf-8-sig", errors="replace").replace("−", "-")
     if "\0" in text:
         raise CmbnetError(f"{path} is not text in UTF-8: save it in that encoding, or name a FITS file *.fits")
-    titles: list[str] = []
-    rows: dict[int, list[str]] = {}
-    note = None
-    for number, line in enumerate(text.splitlines(), 1):
-        cells = _cells(_COMMENT.split(line)[0])
-        numbers = [bool(_NUMBER_LIKE.fullmatch(cell)) for cell in cells]
-        if cells and all(numbers):
-            if note:
-                raise _not_a_row(path, *note)
-            rows[number] = cells
-        elif cells and numbers[0] and 2 * sum(numbers) >= len(cells):
-            raise _not_a_row(path, number, line)
-        elif not rows:
-            titles.append(line.lstrip("#!%/ "))
-        elif cells:
-            note = note or (number, line)
-    rows = _rejoined(rows)
-    width = len(next(iter(rows.values()), ()))
-    for number, cells in rows.items():
-        if len(cells) != width:
-            raise CmbnetError(f"{path}, line {number}: {len(cells)} columns after rows of {width}: correct it")
-    return Table(path, _numbers(path, rows), *_headings(titles, width))
+    lines = dict(enumerate(text.splitlines(), 1))
+    cells = {number: found for number, line in lines.items() if (found := _cells(_COMMENT.split(line)[0]))}
+    cells = _rejoined(cells)
+    numeric = {n: tuple(i for i, cell in enumerate(row) if _NUMBER_LIKE.fullmatch(cell)) for n, row in cells.items()}
+    # The table's columns are those that most lines have numbers in, and of lines that tie, the last.
+    counts = Counter(filter(None, reversed(numeric.values())))
+    if not counts:
+        raise CmbnetError(f"{path} needs at least two rows of numbers, and has none")
+    columns = counts.most_common(1)[0][0]
+    rows = {number: [cells[number][i] for i in columns] for number in cells if numeric[number] == columns}
+    first, last = min(rows), max(rows)
+    for number, row in cells.items():
+        if number not in rows and (first < number < last or _is_damaged_row(row, numeric[number], len(cells[first]))):
+            shown = f"{lines[number].strip()!r:.40}"
+            raise CmbnetError(f"{path}, line {number}: {shown} is not a row of numbers like the others: correct it")
+    titles = [line.lstrip("#!%/ ") for number, line in lines.items() if number < first]
+    names, units = (tuple(part[i] for i in columns) for part in _headings(titles, len(cells[first])))
+    return Table(path, _numbers(path, rows), names, units)
+
+
+def _is_damaged_row(row: list[str], numeric: tuple[int, ...], width: int) -> bool:
+    """Titles, names and notes start with a word, and their numbers, such as a band's name, are seldom fractions."""
+    if not numeric:
+        return False
+    if numeric[0] == 0:
+        return 2 * len(numeric) >= len(row)
+    wordy = re.fullmatch(r"[^\W\d][\w ()\[\]:]*", row[0])
+    return len(row) in (width, width + 1) and not (wordy and all(row[i].isdigit() for i in numeric))
 
 
 def _cells(line: str) -> list[str]:
     """A comma separates columns only where nothing else does, since it may also be a decimal mark."""
-    line = line.strip()
+    line = re.sub(r"(?<=\d)[\u00a0\u202f'’](?=\d{3})", "", line.strip())  # marks that group thousands
     separator = next((mark for mark in ";|\t" if mark in line), None)
-    if not separator and "," in line and (re.search(r',[\s"]|[\s"],|,$', line) or len(line.split()) == 1):
+    if not separator and "," in line and (re.search(r',[\s"]|[\s"],|,$|[^\d],|,[^\d]', line) or " " not in line):
         separator = ","
     if separator in (None, "\t"):
         return [word for cell in line.split() if (word := cell.strip('",'))]
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    stripped = "\0".join(cell.strip() for cell in cells).strip("\0")
-    return stripped.split("\0") if stripped else []
+    cells = next(csv.reader([line.strip(separator)], delimiter=separator, skipinitialspace=True), [])
+    cells = [re.sub(r"(?<=\d) (?=\d{3})", "", cell.strip()) for cell in cells]
+    return cells if any(cells) else []
 
 
-def _rejoined(rows: dict[int, list[str]]) -> dict[int, list[str]]:
+def _rejoined(lines: dict[int, list[str]]) -> dict[int, list[str]]:
     """One column with decimal commas splits into two of whole numbers, but then the first repeats, as no axis does."""
+    rows = {number: cells for number, cells in lines.items() if all(map(_NUMBER_LIKE.fullmatch, cells))}
     joined = {number: ",".join(cells) for number, cells in rows.items()}
-    if not all(re.fullmatch(rf"-?\d+(,\d+)?{_EXPONENT}", text, re.IGNORECASE) for text in joined.values()):
-        return rows
-    repeats = any(above[0] == below[0] == "0" for above, below in pairwise(rows.values()))
-    return {number: [text] for number, text in joined.items()} if repeats else rows
+    whole = all(re.fullmatch(rf"-?\d+(,\d+)?{_EXPONENT}", text, re.IGNORECASE) for text in joined.values())
+    firsts = Counter(cells[0] for cells in rows.values())
+    repeats = firsts["0"] > 1 or max(firsts.values(), default=0) > 2  # the edge of a top hat has two
+    return lines | {number: [text] for number, text in joined.items()} if whole and repeats else lines
 
 
 def _numbers(path: Path, rows: Mapping[int, list[str]]) -> np.ndarray:
@@ -161,17 +169,23 @@ def _numbers(path: Path, rows: Mapping[int, list[str]]) -> np.ndarray:
     return np.array([[float(cell.translate(plain)) for cell in row] for row in rows.values()])
 
 
-def _headings(titles: list[str], width: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names and units of the lowest title that has one name for each column."""
+def _headings(titles: list[str], width: int) -> tuple[list[str], list[str]]:
+    """The names and units of the lowest title that has one name for each column. A line of units may follow it."""
+    units = [""] * width
     for title in reversed(titles):
         separator = next((mark for mark in ";|\t," if mark in title), None)
-        cells = title.split(separator) if separator else re.findall(r"[^\s(\[]+(?:\s*[(\[].*?[)\]])?", title)
+        cells = (
+            title.split(separator) if separator else re.findall(r"[^\s(\[]+(?:\s*[(\[].*?[)\]])?|[(\[].*?[)\]]", title)
+        )
         cells = [text for cell in cells if (text := cell.strip().strip('"'))]
-        if len(cells) == width and any(re.search(r"[^\W\d]", cell) for cell in cells):
-            names, _, units = zip(*(cell.replace("[", "(").partition("(") for cell in cells), strict=True)
-            return tuple(name.strip().upper() for name in names), tuple(unit.strip(" )]") for unit in units)
-    return ("",) * width, ("",) * width
-
-
-def _not_a_row(path: Path, number: int, line: str) -> CmbnetError:
-    return CmbnetError(f"{path}, line {number}: {line.strip()!r:.40} is not a row of numbers: correct or delete it")
+        if len(cells) != width or not any(re.search(r"[^\W\d]", cell) for cell in cells):
+            continue
+        if any("=" in cell or len(cell.split()) > 4 for cell in cells):  # a sentence
+            continue
+        if "-" in cells or all(map(_UNIT_LIKE.fullmatch, cells)):
+            units = [cell.strip("()[]-") for cell in cells]
+            continue
+        parts = [cell.replace("[", "(").partition("(") for cell in cells]
+        own = [part[2].strip(" )]") or unit for part, unit in zip(parts, units, strict=True)]
+        return [part[0].strip().upper() for part in parts], own
+    return [""] * width, units

@@ -38,9 +38,11 @@ def check_amplitude(
     spread = _quiet_spread(sample) or _quiet_spread(np.unique(sample))
     polarized = len(maps) > 1
     galaxy = 0 if ghz is None else _quiet_galaxy_uk(ghz) * (0.05 if polarized else 1)
-    # The faintest sky is the CMB alone: in Q and U, its lensing B modes of 5 µK arcmin.
-    low = min(0.02, 1 / pixel_arcmin(nside_of(maps))) if polarized else 60 / _TOLERANCE
-    low = max(low, (noise_uk or 0) / _TOLERANCE**2)
+    # The faintest sky is the CMB alone. In Q and U that is lensing's B modes, like noise of 5 µK arcmin up to 0.4 µK.
+    # The bound rises towards them for a band whose noise, if it were in mK, would pass for them.
+    low = 60 / _TOLERANCE
+    if polarized:
+        low = min(max(0.02, (noise_uk or 0) / _TOLERANCE**2), 0.1, 1 / pixel_arcmin(nside_of(maps)))
     # A simulation may have no Galaxy. One that has shows it by the long tail of its values.
     if np.ptp(np.quantile(sample, [0.005, 0.995])) > 30 * spread:
         low = max(low, galaxy / 3 / _TOLERANCE)
