@@ -1,5 +1,3 @@
-import logging
-
 import healpy as hp
 import numpy as np
 import pytest
@@ -8,6 +6,8 @@ from hypothesis import strategies as st
 
 from cmbnet.errors import CmbnetError
 from cmbnet.sky.cmb import fiducial_spectra
+from cmbnet.spectra import DlEstimator
+from cmbnet.sphere.holes import fill_cut, hole_sizes
 from cmbnet.sphere.layout import one_face
 from cmbnet.sphere.masks import galactic_mask
 from cmbnet.sphere.spectra import SpectrumEstimator, cross_spectrum
@@ -89,12 +89,99 @@ def test_a_polar_face_is_pure_and_unbiased_to_1500_at_nside_512():
     assert ee[estimator.ell > 1300].mean() == pytest.approx(1, abs=0.04)
 
 
-def test_a_footprint_inside_a_polar_cap_is_warned_of_aliasing(caplog):
-    with caplog.at_level(logging.WARNING):
-        SpectrumEstimator(32, mask=disc(32, 0, 40), spin=2, lmax=50)
-        assert not caplog.text
-        SpectrumEstimator(32, mask=disc(32, 0, 40), spin=2, lmax=95, bin_width=15)
-    assert "aliased" in caplog.text
+@pytest.mark.parametrize(("mask", "last"), [(None, 160), (disc(64, 0, 40), 112)], ids=["full sky", "polar cap"])
+def test_no_bin_is_aliased(mask, last):
+    estimator, white = SpectrumEstimator(64, mask=mask, spin=2), np.ones(192) * (np.arange(192) > 1)
+    assert estimator.lmax == estimator.edges[-1] - 1 == last
+    leaked = auto(estimator, sky(64, np.array([white, 0 * white]), 0))[1]
+    assert np.abs(leaked[estimator.ell > 50]).max() < 0.05 / 300
+
+
+def holey(nside, count, radius_pixels):
+    """A mask with so many round holes, at random places."""
+    kept = np.ones(12 * nside**2, bool)
+    for pixel in np.random.default_rng(1).choice(kept.size, count, replace=False):
+        kept[hp.query_disc(nside, hp.pix2vec(nside, pixel), radius_pixels * hp.nside2resol(nside))] = False
+    return kept
+
+
+def in_octaves(ell, spectra):
+    return np.array([spectra[..., (ell >= low) & (ell < 2 * low)].mean(axis=-1) for low in (20, 40, 80)])
+
+
+HOLES = {"0.1%": (49, 0.1), "1%": (490, 0.1), "5%": (2450, 0.1), "clumps": (150, 1.5), "sources": (30, 4)}
+WHITE = np.outer([1e-3, 1e-3 / 300], np.arange(192) > 1)
+
+
+@pytest.mark.parametrize("spin", [0, 2])
+@pytest.mark.parametrize("holes", ["0.1%", "1%", "5%", "clumps"])
+def test_small_holes_leave_the_spectra_as_they_were(holes, spin):
+    maps, kept = sky(64, WHITE[: 1 + spin // 2], 0), holey(64, *HOLES[holes])
+    whole, cut = (SpectrumEstimator(64, mask=mask, spin=spin) for mask in (None, kept))
+    expected, found = in_octaves(whole.ell, auto(whole, maps)), in_octaves(cut.ell, auto(cut, maps * kept))
+    np.testing.assert_allclose(found, expected, rtol=0.04)
+
+
+def test_the_fill_is_linear_and_ignores_what_holes_hold():
+    kept, (first, second) = holey(16, 30, 1) & galactic_mask(16), (sky(16, WHITE[:, :48], seed) for seed in (0, 1))
+    both = fill_cut(np.where(kept, first + 3 * second, np.nan), kept)
+    np.testing.assert_allclose(both, fill_cut(first, kept) + 3 * fill_cut(second, kept), atol=1e-4)
+    np.testing.assert_array_equal(both[:, kept], (first + 3 * second)[:, kept])
+
+
+@given(st.integers(0, 1000), st.floats(0.01, 0.6), st.integers(1, 60))
+def test_hole_sizes_are_those_of_a_flood_fill(seed, share, largest):
+    kept = (np.random.default_rng(seed).random(768) > share) & disc(8, seed % 180, 130)
+    expected, left = np.zeros(768, int), set(np.flatnonzero(~kept))
+    while left:
+        piece = [left.pop()]
+        for pixel in piece:
+            piece += (found := left & set(hp.get_all_neighbours(8, pixel)))
+            left -= found
+        expected[piece] = len(piece) * (len(piece) <= largest)
+    np.testing.assert_array_equal(hole_sizes(kept, largest), expected)
+
+
+@pytest.mark.parametrize("spin", [0, 2])
+@pytest.mark.parametrize("form", ["UNSEEN", "NaN", "zero", "masked array"])
+def test_pixels_without_data_are_filled_or_need_a_mask(form, spin):
+    maps, estimator = sky(32, theory(32, spin), 0), SpectrumEstimator(32, spin=spin)
+
+    def without(kept):
+        if form == "masked array":
+            return np.ma.array(np.where(kept, maps, 1e5), mask=np.broadcast_to(~kept, maps.shape))
+        return np.where(kept, maps, {"UNSEEN": hp.UNSEEN, "NaN": np.nan, "zero": 0}[form])
+
+    stray, patch = holey(32, 12, 0.1), disc(32, 80, 50)
+    np.testing.assert_array_equal(
+        auto(estimator, without(stray)), auto(SpectrumEstimator(32, mask=stray, spin=spin), maps)
+    )
+    with pytest.raises(CmbnetError, match="give SpectrumEstimator a mask="):
+        estimator.alm(without(patch))
+
+
+def test_masks_of_any_type_and_nside_give_the_same_spectrum():
+    mask, maps = galactic_mask(16), sky(32, theory(32, 0), 0)
+    expected = auto(SpectrumEstimator(32, mask=hp.ud_grade(mask, 32)), maps)
+    for other in (mask.astype(float), 255 * mask.astype(np.uint8), hp.ud_grade(mask.astype(np.float32), 64)):
+        np.testing.assert_array_equal(auto(SpectrumEstimator(32, mask=other), maps[0]), expected)
+
+
+@pytest.mark.parametrize("mask", [None, galactic_mask(32), disc(32, 80, 30)], ids=["full sky", "galactic", "patch"])
+def test_a_monopole_and_the_solar_dipole_change_nothing(mask):
+    maps, estimator = sky(32, theory(32, 0), 0), SpectrumEstimator(32, mask=mask)
+    offsets = 1e4 + 3367 * hp.ang2vec(0.73, 4.6) @ hp.pix2vec(32, np.arange(maps.size))
+    np.testing.assert_allclose(auto(estimator, maps + offsets), auto(estimator, maps), rtol=1e-3)
+
+
+def test_dl_is_that_of_the_sky_before_its_beam():
+    """On a patch, this needs the power that is removed with the dipole to be accounted for, in the last bin too."""
+    ell, beam = np.arange(192), hp.gauss_beam(np.radians(3), 191)
+    cl = np.array([2 * np.pi * 1000 * (ell > 1) / np.maximum(ell * (ell + 1), 1)])
+    estimator = DlEstimator(64, beam, mask=one_face(64, 4).footprint)
+    found = [estimator.dl(*[estimator.alm(sky(64, cl * beam**2, seed))] * 2)[0] for seed in range(300)]
+    assert 80 < estimator.ell[-1] < np.flatnonzero(beam > 0.05)[-1]
+    np.testing.assert_allclose(np.mean(found, axis=0), 1000, rtol=0.06)
 
 
 @pytest.mark.parametrize("spin", [0, 2])
@@ -109,8 +196,8 @@ def test_bad_input_is_refused():
         ({"spin": 1}, "spin"),
         ({"lmax": 48}, "lmax"),
         ({"bin_width": 0}, "bin_width"),
-        ({"mask": np.zeros(3072, bool)}, "keeps some"),
-        ({"mask": np.ones(768, bool)}, "Nside 16"),
+        ({"mask": np.zeros(3072, bool)}, "keeps no pixel"),
+        ({"mask": np.ones(700, bool)}, "HEALPix"),
         ({"mask": disc(16, 90, 8), "spin": 2}, "wider mask"),
     ]:
         with pytest.raises(CmbnetError, match=message):

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cmbnet.errors import CmbnetError
-from cmbnet.metrics.maps import Offsets
 from cmbnet.prediction.cleaning import Prediction
 from cmbnet.spectra import DlEstimator
 from cmbnet.sphere import beams
-from cmbnet.sphere.inpaint import inpaint
-from cmbnet.sphere.masks import close_pinholes
+from cmbnet.sphere.arrays import as_mask
 from cmbnet.sphere.transforms import nside_of
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ class Spectra:
         return {"sky_fraction": self.sky_fraction, **bins, "dl_uk2": curves}
 
 
-def spectra(prediction: Prediction, *, mask: np.ndarray | None = None) -> Spectra | None:
+def spectra(prediction: Prediction, *, mask: ArrayLike | None = None) -> Spectra | None:
     """The `auto` spectrum and, given halves, their `cross` spectrum, which has no noise bias, and the `noise`.
 
     For Q and U, `nulled_cross` has far less foreground bias too. `mask` cuts more sky than the cleaning did.
@@ -60,9 +59,9 @@ def spectra(prediction: Prediction, *, mask: np.ndarray | None = None) -> Spectr
     return found
 
 
-def narrowed(kept: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+def narrowed(kept: np.ndarray, mask: ArrayLike | None) -> np.ndarray:
     """The pixels that both keep, of which there must be some."""
-    both = kept if mask is None else kept & mask
+    both = kept if mask is None else kept & as_mask(mask, nside_of(kept))
     if not both.any():
         raise CmbnetError("the maps, the masks and the reference have no pixel in common: check what each covers")
     return both
@@ -82,17 +81,11 @@ def band_powers(
     window = beams.gaussian_beam(fwhm_arcmin, ell[-1], spin=spin)
     if pixel_window:
         window *= beams.pixel_window(nside, ell[-1], spin=spin)
-    # Tapering around every stray bad pixel would cost far more sky than filling it does.
-    region = close_pinholes(kept)
     try:
-        estimator = DlEstimator(nside, window, mask=region, spin=spin)
+        estimator = DlEstimator(nside, window, mask=kept, spin=spin)
     except CmbnetError as error:
         logger.warning("There are no spectra: %s", error)
         return None
-    offsets = None if spin or region.all() else Offsets(region)
-    alm = {}
-    for name, values in maps.items():
-        filled = inpaint(values, kept) if (region != kept).any() else values
-        alm[name] = estimator.alm(offsets.remove(filled) if offsets else filled)
+    alm = {name: estimator.alm(values) for name, values in maps.items()}
     curves = {name: estimator.dl(alm[a], alm[b]) for name, (a, b) in pairs.items()}
     return Spectra(("EE", "BB") if spin else ("TT",), estimator.ell, estimator.modes, float(kept.mean()), curves)

@@ -35,9 +35,9 @@ class DlEstimator:
             shape = (ell >= 2) / np.maximum(ell * (ell + 1.0), 1)
         self._to_dl = self.expected(shape) / self._estimator.bin(shape * beam**2)
 
-    def alm(self, maps: ArrayLike) -> np.ndarray:
-        """What `dl` takes, which is linear in the (stokes, pixel) maps."""
-        return self._estimator.alm(maps)
+    def alm(self, maps: np.ndarray) -> np.ndarray:
+        """What `dl` takes, which is linear in the (stokes, pixel) maps. They need data wherever the mask keeps them."""
+        return self._estimator.transform(maps)
 
     def dl(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The cross-spectrum of two results of `alm`, or the auto-spectrum of one given twice."""

@@ -4,11 +4,14 @@ import ducc0
 import numpy as np
 
 from cmbnet.resources import threads
+from cmbnet.sphere.offsets import Offsets
 from cmbnet.sphere.spectra_window import PureWindow, eth_squared, scalar_window
-from cmbnet.sphere.transforms import alm_ell, analysis, lmax_of
+from cmbnet.sphere.transforms import alm_ell, analysis, filter_alm, lmax_of, nside_of, synthesis, truncate_alm
 
 _GUARD_BINS = 3
 """Bins beyond the last that are solved for and dropped, so that the power there doesn't land in those reported."""
+_OFFSETS_LMAX, _OFFSETS_NSIDE = 47, 32
+"""The scales on which removing the monopole and dipole from a cut sky removes some of the sky's own power."""
 
 
 def cross_spectrum(alm_a: np.ndarray, alm_b: np.ndarray) -> np.ndarray:
@@ -21,17 +24,19 @@ def cross_spectrum(alm_a: np.ndarray, alm_b: np.ndarray) -> np.ndarray:
 
 
 class Window:
-    """The full sky, or a boolean mask apodized for T or for pure B modes."""
+    """The full sky, or a boolean mask apodized for T or for pure B modes. T loses its monopole and dipole there."""
 
     def __init__(self, nside: int, mask: np.ndarray | None, spin: int) -> None:
         self.nside, self.stokes = nside, 2 if spin else 1
         self._pure = PureWindow(mask) if spin and mask is not None else None
         self.values = None if mask is None else self._pure.values if self._pure else scalar_window(mask)
+        self._offsets = None if spin else Offsets(np.ones(12 * nside**2, bool) if mask is None else mask)
         squared = np.ones(1) if self.values is None else self.values.astype(float) ** 2
         self.sky_fraction = float(squared.mean() ** 2 / np.mean(squared**2))
 
     def alm(self, maps: np.ndarray, lmax: int) -> np.ndarray:
         """The coefficients of the windowed maps."""
+        maps = self._offsets.remove(maps) if self._offsets else maps
         if self.values is None:
             return analysis(maps, lmax, iterations=1)
         alm = analysis(maps * self.values, lmax)
@@ -49,13 +54,39 @@ class Window:
         spectrum = np.repeat(cross_spectrum(alm, alm), len(kinds), axis=0)
         ducc0.misc.experimental.coupling_matrix_rect(spectrum, kinds, matrices, nthreads=threads())
         matrices *= 2 * ell + 1
-        if not self._pure:
+        if self._offsets:
+            change = _offsets_coupling(self._offsets, self.values, spectrum[0, : lmax + 1])
+            matrices[0, :, : change.shape[1]] += change
             return matrices[0]
         # Pure B is a scalar field's pseudo-spectrum, scaled by ð² (Smith & Zaldarriaga 2007).
         scalar, same, swapped = matrices
         scale = eth_squared(ell) ** 2
         pure = scalar * scale / np.maximum(scale[: lmax + 1, None], 1)
         return np.block([[same, swapped], [np.zeros_like(pure), pure]])
+
+
+def _offsets_coupling(offsets: Offsets, window: np.ndarray, window_cl: np.ndarray) -> np.ndarray:
+    """(ℓ, low true ℓ): how removing the offsets changes the coupling matrix, as in Elsner et al. 2017 (1609.03577).
+
+    The pseudo-spectrum gains that of the fit, and loses twice the fit's cross-spectrum with the sky.
+    """
+    nside, templates, low = nside_of(window), offsets.templates(), min(_OFFSETS_LMAX, window_cl.size - 1)
+    modes = 2 * np.arange(low + 1) + 1
+    fitted = analysis(templates[:, None], low) * window.size / (4 * np.pi)
+    windowed = analysis(templates[:, None] * window, low)
+    fit_covariance = cross_spectrum(fitted[:, None], fitted).reshape(-1, low + 1) * modes
+    change = cross_spectrum(windowed[:, None], windowed).reshape(-1, low + 1).T @ fit_covariance
+    window_alm = analysis(window[None], min(2 * low, 3 * nside - 1))
+    coarse, each_ell = synthesis(window_alm, _OFFSETS_NSIDE)[0], np.eye(low + 1)[:, None]
+    for pair in zip(windowed, fitted, strict=True):
+        left, right = (synthesis(filter_alm(alm, each_ell), _OFFSETS_NSIDE)[:, 0] for alm in pair)
+        change -= 2 * (left * coarse) @ right.T * (4 * np.pi / coarse.size) / modes[:, None]
+    # Large scales reach the higher ℓ as the window's own spectrum, times their variance along its edge.
+    edge = np.square(window - synthesis(truncate_alm(window_alm, low), nside)[0])
+    on_edge = templates * edge / edge.sum()
+    shared = cross_spectrum(analysis(on_edge[:, None], low), fitted).sum(axis=(0, 1)) * window.size / (4 * np.pi)
+    variance = (on_edge @ templates.T).ravel() @ fit_covariance - 2 * shared * modes
+    return np.vstack([change, np.outer(window_cl[low + 1 :], variance)])
 
 
 class Bins:
