@@ -7,9 +7,12 @@ import shutil
 import sys
 from pathlib import Path
 
+import healpy as hp
+import numpy as np
 import pytest
 
 from cmbnet.cli.main import main
+from cmbnet.inference import load_model
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 FORMAT_1 = Path(__file__).parent / "fixtures" / "metrics-format-1.json"
@@ -63,6 +66,17 @@ def test_the_example_cleaner_is_scored_beside_the_ilc(evaluate, monkeypatch, cap
     monkeypatch.setattr(sys, "argv", ["own_cleaner.py", "run"])
     runpy.run_path(str(EXAMPLES / "own_cleaner.py"), run_name="__main__")
     assert f"template_fit: {own['rms_uk']:.1f} µK" in capsys.readouterr().out
+
+
+def test_a_users_own_simulations_are_scored_as_healpy_would(evaluate, trained):
+    runpy.run_path(str(EXAMPLES / "own_simulations.py"))["write_skies"](Path("1.10"), count=2, nside=16)
+    evaluate(out="scores", sky="folder", paired_skies=2, **{"sky.folder": "1.10", "sky.noisy": "true"})
+    metrics = read("scores/metrics.json")
+    sky = Path("1.10/sky_0000")
+    cleaned = load_model(trained).clean([hp.read_map(file) for file in sorted(sky.glob("band_*.fits"))]).cmb[0]
+    expected = np.mean(hp.remove_dipole(cleaned.astype(float) - hp.read_map(sky / "truth.fits")) ** 2)
+    assert metrics["methods"]["hybrid"]["sky_mse_uk2"][0] == pytest.approx(expected, rel=0.05)
+    assert metrics["skies"] == 2 and metrics["checks"]["transfer"]["value"] < 5
 
 
 def test_swept_values_are_columns(evaluate):

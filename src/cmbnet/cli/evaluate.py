@@ -12,7 +12,6 @@ from cmbnet.ilc import METHODS
 from cmbnet.report.summary import summary
 from cmbnet.resources import keep_freed_memory
 from cmbnet.settings import Settings
-from cmbnet.sky.settings import Sky
 
 
 def _listed(value: Any) -> Any:
@@ -41,7 +40,7 @@ class Options(Settings):
     ckpt: Annotated[tuple[str, ...], BeforeValidator(_listed)]
     network: str | dict[str, Any] | None = None
     data_dir: str
-    sky: Sky | None = None
+    sky: dict[str, Any] | None = None
     skies: Annotated[int, Field(ge=2)] | None
     paired_skies: PairedSkies
     baselines: Baselines

@@ -1,14 +1,13 @@
 """`cmbnet simulate`."""
 
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
-from cmbnet.cli.config import build_survey, describe
 from cmbnet.resources import keep_freed_memory
 from cmbnet.settings import Settings
-from cmbnet.simulation.survey import Split
+from cmbnet.simulation.building import build_survey, describe
 
 
 class _Options(Settings):
@@ -28,12 +27,10 @@ def run(config: dict[str, Any], out: Path) -> None:
     survey = build_survey(config)
     print(describe(survey), flush=True)
 
-    from cmbnet.simulation.skies import open_skies, require_room, store_bytes
+    from cmbnet.simulation.skies import prepare_skies, store_bytes
 
     keep_freed_memory()
-    data_dir = Path(options.data_dir).expanduser()
-    require_room(survey, data_dir)
-    splits = [open_skies(survey, split, data_dir, part=(options.part, options.parts)) for split in get_args(Split)]
+    splits = prepare_skies(survey, Path(options.data_dir).expanduser(), part=(options.part, options.parts))
     total = sum(map(len, splits))
-    done = total - sum(len(skies.store.missing()) for skies in splits)
+    done = total - sum(skies.store.count_missing() for skies in splits)
     print(f"{done} of {total} skies ({store_bytes(survey) / 1e9:.2f} GB when complete) are in {splits[0].path.parent}")

@@ -23,10 +23,9 @@ def setup(name: str, models: Sequence[Model], survey: Survey, *, paired_skies: i
         "model": name,
         "fields": survey.fields,
         "nside": survey.nside,
-        "sky": _describe(survey.sky),
-        "training_sky": _describe(trained),
-        # PySM's presets share their templates, so other presets don't make another Galaxy.
-        "galaxy_seen_in_training": survey.sky.kind == trained.kind != "random",
+        "sky": survey.sky.label,
+        "training_sky": trained.label,
+        "galaxy_seen_in_training": _galaxy_seen(survey.sky, trained),
         "instrument": survey.instrument.name,
         "bands": survey.observed.names,
         "target_fwhm_arcmin": survey.observed.target_fwhm_arcmin,
@@ -49,8 +48,12 @@ def _hardware(model: Model) -> str:
     return describe_cpu()
 
 
-def _describe(sky: Sky) -> str:
-    return f"pysm ({' '.join(sky.presets)})" if sky.kind == "pysm" else sky.kind
+def _galaxy_seen(tested: Sky, trained: Sky) -> bool | None:
+    """None where it can't be told: a user's folder may hold any Galaxy, though none of the random ones."""
+    if "random" in (tested.kind, trained.kind):
+        return False
+    # PySM's presets share their templates, so other presets don't make another Galaxy.
+    return None if "folder" in (tested.kind, trained.kind) else tested.kind == trained.kind
 
 
 def headline(scores: dict[str, dict[str, Any]], model: str) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from cmbnet.evaluation.spectra import RegionSpectra, Truth
 from cmbnet.ilc.nulling import nulled_halves
 from cmbnet.inference import Model
 from cmbnet.observations import Observations
+from cmbnet.simulation.building import for_testing
 from cmbnet.simulation.noise import open_noise
-from cmbnet.simulation.skies import Simulator, open_skies
+from cmbnet.simulation.skies import open_skies
 from cmbnet.simulation.survey import Survey
 from cmbnet.sky.settings import Sky
 from cmbnet.sphere.arrays import as_mask
@@ -34,18 +35,13 @@ def tested_survey(
     seed: int | None,
 ) -> Survey:
     """The survey of one model, or of a Q and a U model, with whichever changes aren't None."""
-    survey = models[0].survey
-    changes: dict[str, Any] = {
-        "fields": "".join(model.survey.fields for model in models),
-        "sky": {"kind": sky} if isinstance(sky, str) else sky,
-        "skies": None if skies is None else {**survey.skies.plain(), "test": skies},
-        "seed": seed,
-    }
-    if mask is not None:
-        if not (kept := kept_within(survey, mask, name="mask")).any():
-            raise CmbnetError("mask= hides all the sky that the model was trained for: choose another")
-        changes["mask"] = PackedMap.pack(kept)
-    return survey.replace(**{key: value for key, value in changes.items() if value is not None})
+    survey = models[0].survey.replace(fields="".join(model.survey.fields for model in models))
+    survey = for_testing(survey if seed is None else survey.replace(seed=seed), sky=sky, count=skies)
+    if mask is None:
+        return survey
+    if not (kept := kept_within(survey, mask, name="mask")).any():
+        raise CmbnetError("mask= hides all the sky that the model was trained for: choose another")
+    return survey.replace(mask=PackedMap.pack(kept))
 
 
 def kept_within(survey: Survey, mask: MaskSource, *, name: str) -> np.ndarray:
@@ -79,7 +75,6 @@ class Trials:
         self._skies = open_skies(survey, "test", data_dir)
         self._noise = open_noise(survey, data_dir)
         self._layout, self._kept = survey.layout(), survey.kept()
-        self._simulator = Simulator(survey)
 
     def trial(self, index: int, regions: Mapping[str, RegionSpectra]) -> Trial:
         survey = self._survey
@@ -90,7 +85,7 @@ class Trials:
 
     def cmb(self, index: int) -> np.ndarray:
         """That sky's CMB alone, as the bands see it."""
-        return self._simulator.cmb("test", index)[0]
+        return self._skies.cmb(index)
 
     def half_difference(self, index: int) -> np.ndarray:
         """A second draw m of the noise. With n in the sky, n + m and n - m are the noise of two half missions."""

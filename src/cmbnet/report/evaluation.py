@@ -79,7 +79,7 @@ def _scores(page: Page, metrics: Metrics) -> None:
             "The ILCs have no such advantage. Evaluate with another sky= to see how it does on an unseen Galaxy.",
             warning=True,
         )
-    elif metrics["sky"] == metrics["training_sky"]:
+    elif metrics["galaxy_seen_in_training"] is False and metrics["sky"] == metrics["training_sky"]:
         page.text(
             "Each test Galaxy is new, but drawn from the same model as those in training. "
             "Evaluate with sky=pysm for a Galaxy that was made independently."

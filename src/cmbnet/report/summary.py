@@ -22,8 +22,8 @@ _METHOD_COLUMNS = {
 
 def stamp(metrics: Metrics) -> str:
     """What every figure must be read with."""
-    seen = "seen" if metrics["galaxy_seen_in_training"] else "not seen"
-    return f"{metrics['sky']} sky ({seen} in training), Nside {metrics['nside']}, {metrics['hardware']}"
+    seen = {True: " (seen in training)", False: " (not seen in training)", None: ""}[metrics["galaxy_seen_in_training"]]
+    return f"{metrics['sky']} sky{seen}, Nside {metrics['nside']}, {metrics['hardware']}"
 
 
 def method_table(metrics: Metrics) -> Table:
