@@ -124,6 +124,8 @@ def test_functions_are_told_apart_by_what_they_hold():
     given = [dipole, partial(dipole, index=-1), partial(dipole, index=-3), *map(closing_over, np.eye(2, 768))]
     assert len({Sky(components=[one]).components[0].digest for one in given}) == 5
     assert Sky(components=[closing_over(np.ones(768))]) == Sky(components=[closing_over(np.ones(768))])
+    sent = pickle.loads(pickle.dumps(Sky(components=given)))  # as to a loader's process
+    assert sent == Sky(components=given) and [bool(one.draw) for one in sent.components] == [True] * 3 + [False] * 2
 
 
 def test_a_record_opens_its_store_but_never_imports_code(user_module, tmp_path):

@@ -1,5 +1,6 @@
 """Surveys from plain options: files are read, users' components are built, and a folder's skies are divided."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,8 @@ from cmbnet.simulation.survey import Counts, Nside, Region, Survey
 from cmbnet.sky.settings import AddedComponent, Randomization, Sky
 from cmbnet.sphere.packed import PackedMap
 from cmbnet.targets import instantiate
+
+log = logging.getLogger(__name__)
 
 
 class _Counts(Settings):
@@ -117,7 +120,9 @@ def for_testing(
     test = listing.unseen(sky, seen, count)
     skies = survey.skies.replace(test=len(test))
     survey = survey.replace(sky=sky.replace(listing={"test": test}), skies=skies, randomization=Randomization())
-    return _inspected(survey, may_crop=False)
+    survey = _inspected(survey, may_crop=False)
+    log.info("%s: %s", sky.folder, _treatment(survey.sky))
+    return survey
 
 
 def describe(survey: Survey) -> str:
@@ -129,10 +134,14 @@ def describe(survey: Survey) -> str:
         f"{survey.fields}, {where}{', masked' if survey.mask else ''}, "
         f"{survey.skies.train}/{survey.skies.val}/{survey.skies.test} skies"
     )
-    if sky.kind != "folder":
-        return line
-    noise = "no noise is added (sky.noisy=true)" if sky.noisy else "noise is added (sky.noisy=false)"
-    return f"{line}, truth at a beam of {sky.truth_fwhm_arcmin:g}′, {noise}"
+    return f"{line}; {_treatment(sky)}" if sky.kind == "folder" else line
+
+
+def _treatment(sky: Sky) -> str:
+    noise = (
+        "the bands are used as they are (sky.noisy=false adds noise)" if sky.noisy else "noise is added to the bands"
+    )
+    return f"the truth has a beam of {sky.truth_fwhm_arcmin:g}′, and {noise}"
 
 
 def _component(spec: Any) -> Any:

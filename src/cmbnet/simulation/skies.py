@@ -93,7 +93,7 @@ def require_room(survey: Survey, data_dir: Path, *, splits: Sequence[Split] = SP
     if n_bytes := sum(count * spec.item_bytes() for count, spec in missing):
         job = f"storing {sum(getattr(survey.skies, split) for split in splits):,} skies at Nside {survey.nside}"
         require_disk(n_bytes, Path(data_dir), job, files=sum(count * spec.item_files() for count, spec in missing))
-        require_code(survey.sky.components)
+        require_code(survey.sky)
         Simulator(survey, instrument=_stored_instrument(survey))
 
 

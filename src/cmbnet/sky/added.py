@@ -1,6 +1,5 @@
 """Drawing the foreground components that a user has added."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,28 +7,28 @@ import numpy as np
 from cmbnet.errors import CmbnetError
 from cmbnet.rng import generator
 from cmbnet.sky.components import Component
-from cmbnet.sky.settings import AddedComponent
+from cmbnet.sky.settings import Sky
 from cmbnet.sphere.arrays import as_maps
 from cmbnet.sphere.transforms import nside_of
 
 
-def require_code(added: Sequence[AddedComponent]) -> None:
+def require_code(sky: Sky) -> None:
     """Refuse components that are known only from a record, such as a checkpoint's."""
-    for one in added:
+    for one in sky.components:
         if one.draw is None:
             arguments = "".join(f",{key}:{value}" for key, value in one.arguments.items())
             raise CmbnetError(
                 f"these skies hold {one.name}, whose code a checkpoint can't bring, and no store has them: give the "
-                f"data_dir= of the training run, or name the sky again, with "
+                f"data_dir= of the training run, or name the sky again, with sky={sky.kind} "
                 f"'sky.components=[{{_target_:{one.name}{arguments}}}]'"
             )
 
 
-def draw_added(added: Sequence[AddedComponent], key: int, nside: int, *, spin: int = 0) -> list[Component]:
+def draw_added(sky: Sky, key: int, nside: int, *, spin: int = 0) -> list[Component]:
     """One sky's draw of each component. Its generator starts alike for any Nside, and for T and for Q and U."""
-    require_code(added)
+    require_code(sky)
     stokes, components = "QU" if spin else "T", []
-    for place, one in enumerate(added):
+    for place, one in enumerate(sky.components):
         assert one.draw is not None
         drawn = one.draw(nside, stokes, generator(key, "added", place))
         for part in drawn if isinstance(drawn, list | tuple) else [drawn]:

@@ -83,7 +83,7 @@ class Galaxies:
         return lambda band: self._from_series(key, band)
 
     def _added(self, key: int) -> list[Component]:
-        return draw_added(self.sky.components, key, self.nside, spin=self.spin)
+        return draw_added(self.sky, key, self.nside, spin=self.spin)
 
     def _from_series(self, key: int, band: Passband) -> np.ndarray:
         varies = self.randomization.exponent == "sky" and bool(self.template)

@@ -38,6 +38,15 @@ def identify(value: Any) -> str:
     return hashlib.sha256(stream.getbuffer()).hexdigest()[:12]
 
 
+def importable(value: Any) -> bool:
+    """Whether a new process could unpickle it."""
+    try:
+        pickle.dumps(value)
+    except AttributeError, TypeError, pickle.PicklingError:
+        return False
+    return _definition(value).__module__ != "__main__" or hasattr(sys.modules["__main__"], "__file__")
+
+
 def sha256(path: str | Path) -> str:
     """The digest of a file's contents."""
     with Path(path).open("rb") as stream:

@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, NonNegativeFloat, PrivateAttr, field_vali
 
 from cmbnet.errors import CmbnetError
 from cmbnet.settings import Settings
-from cmbnet.sky.identity import identify, name_of
+from cmbnet.sky.identity import identify, importable, name_of
 
 Split = Literal["train", "val", "test"]
 
@@ -46,6 +46,11 @@ class AddedComponent(Settings):
     @property
     def draw(self) -> Callable[..., Any] | None:
         return self._draw
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """Loader processes only read stores, so code that they couldn't import, such as a notebook's, stays behind."""
+        state = super().__getstate__()
+        return state if importable(self._draw) else state | {"__pydantic_private__": {"_draw": None}}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AddedComponent) and self.digest == other.digest

@@ -25,11 +25,8 @@ def fingerprint(
     has gone doesn't count as changed, so finished stores work without the templates. `recheck` ignores the note.
     """
     folder = os.environ.get("PYSM_LOCAL_DATA")
-    note = (
-        data_dir
-        / "pysm-templates"
-        / f"{digest([_NOTE_FORMAT, sorted(presets), nside, [f'{one:.5g}' for one in ghz], folder])}.json"
-    )
+    key = digest([_NOTE_FORMAT, sorted(presets), nside, [f"{one:.5g}" for one in ghz], folder])
+    note = data_dir / "pysm-templates" / f"{key}.json"
     if not recheck and (noted := _noted(note, folder)):
         return noted
 
