@@ -7,6 +7,7 @@ import time
 
 import pytest
 import torch
+from cmbnet.training.crops import View
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +18,6 @@ from cmbnet.cli.config import choices
 from cmbnet.cli.main import COMMANDS, main
 from cmbnet.cli.overrides import quote_override
 from cmbnet.inference import load_model
-from cmbnet.training.crops import View
 
 TINY = ["nside=16", "skies.train=4", "skies.val=3", "skies.test=2"]
 TINY += ["model.steps=6", "model.batch=2", "trainer.validations=2"]
@@ -60,7 +60,6 @@ def test_every_choice_composes_and_changes_something(compose, group):
 )
 def test_a_wrong_value_is_one_line_and_leaves_nothing(arguments, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [])
     with pytest.raises(SystemExit, match=message) as stop:
         main(arguments.split())
     assert "\n" not in str(stop.value) and not capsys.readouterr().err

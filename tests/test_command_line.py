@@ -1,6 +1,5 @@
 """What the command line makes of paths, users' config files and sweeps. No command is really run."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -21,7 +20,6 @@ def jobs(tmp_path, monkeypatch):
     """Run a command line in an empty folder, and get the config and folder that each job would have."""
     seen = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [])
     monkeypatch.setenv("HYDRA_DEPRECATION_WARNINGS_AS_ERRORS", "1")
     for module in (train, evaluate, predict):
         monkeypatch.setattr(module, "run", lambda config, out: seen.append((config, str(out))))

@@ -24,7 +24,6 @@ def evaluate(trained, data_dir, tmp_path, monkeypatch):
     shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("tensorboard"))
     (tmp_path / "data").symlink_to(data_dir)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [])
     quick = {"ckpt": "run", "baselines": "[]", "paired_skies": 0, "report": "false"}
     return lambda *flags, **options: main(["evaluate", *flags, *(f"{k}={v}" for k, v in (quick | options).items())])
 
@@ -90,7 +89,6 @@ def test_swept_values_are_columns(evaluate):
 
 def test_metrics_of_format_1_compare_with_a_training_sweeps(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [])
     shutil.copy(FORMAT_1, "released.json")
     swept = read(FORMAT_1)
     swept["provenance"][0] |= {"model.lr": "0.01", "noise.alpha": "-1.5", "seed": "5", "nside": "16"}

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmbnet.metrics.maps import Offsets, Zones, coverage, high_latitude
+from cmbnet.metrics.maps import Zones, coverage, high_latitude
 from cmbnet.metrics.moments import Moments
 from cmbnet.metrics.seams import Seams
 from cmbnet.metrics.spectra import broad_bins
+from cmbnet.sphere.offsets import Offsets
 
 NSIDE = 64
 NPIX = 12 * NSIDE**2

@@ -40,8 +40,11 @@ def launch(command: str, arguments: Sequence[str]) -> None:
         def job(composed: DictConfig) -> None:
             _run_job(command, composed, fixed)
 
-        sys.argv = [f"cmbnet {command}", *for_hydra, *request.overrides, *request.showing]
-        hydra.main(config_path=str(CONF), config_name=request.config_name)(job)()
+        own_argv, sys.argv = sys.argv, [f"cmbnet {command}", *for_hydra, *request.overrides, *request.showing]
+        try:
+            hydra.main(config_path=str(CONF), config_name=request.config_name)(job)()
+        finally:
+            sys.argv = own_argv
 
 
 def compose_config(command: str, arguments: Sequence[str], *, config_dir: Path | str | None = None) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from cmbnet.cleaners.protocol import Cleaned
-from cmbnet.metrics.maps import Offsets, Zones, coverage, high_latitude
+from cmbnet.metrics.maps import Zones, coverage, high_latitude
 from cmbnet.metrics.moments import Moments, ratio
 from cmbnet.metrics.seams import Seams
 from cmbnet.simulation.survey import Survey
+from cmbnet.sphere.offsets import Offsets
 
 INTERVALS = {"68": 0.9945, "95": 1.96}
 """The half-widths of Gaussian intervals, in standard deviations."""

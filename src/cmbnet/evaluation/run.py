@@ -20,11 +20,12 @@ from cmbnet.evaluation.scorer import Scorer
 from cmbnet.evaluation.spectra import RegionSpectra
 from cmbnet.evaluation.trials import MaskSource, Trial, Trials, fields_of, kept_within, tested_survey
 from cmbnet.ilc import METHODS
-from cmbnet.metrics.maps import ZONE_CENTRES_DEG, Offsets
+from cmbnet.metrics.maps import ZONE_CENTRES_DEG
 from cmbnet.metrics.moments import Moments
 from cmbnet.resources import require_memory
 from cmbnet.simulation.survey import Survey
 from cmbnet.sky.settings import Sky
+from cmbnet.sphere.offsets import Offsets
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmbnet.metrics.maps import Offsets
 from cmbnet.metrics.moments import Moments, ratio
 from cmbnet.metrics.spectra import broad_bins, cosmic_variance
 from cmbnet.simulation.survey import Survey
 from cmbnet.sky.cmb import fiducial_spectra
 from cmbnet.spectra import DlEstimator
+from cmbnet.sphere.offsets import Offsets
 
 NAMES = {"T": ("TT",), "QU": ("EE", "BB"), "Q": ("QQ",), "U": ("UU",)}
 """Q or U alone has no E and B, so it is analysed as a scalar map."""
