@@ -108,6 +108,12 @@ def test_other_frames(save, frame, spelling):
         assert np.std(read_map(path, stokes=stokes).values - truth) < 0.01 * truth.std()
 
 
+def test_an_offset_in_q_and_u_does_not_survive_a_rotation(save):
+    rotated = made.observe(hp.Rotator(coord=["G", "C"]).rotate_alm(ALM), 4 * NSIDE) + np.array([[0], [300], [-20]])
+    sky = read_map(save(rotated, coord="C"), stokes="QU", nside=NSIDE, pixel_window=False)
+    assert np.std(sky.values - IQU[1:]) < 0.05 * IQU[1:].std()
+
+
 def test_bad_pixels_follow_a_rotation(tmp_path):
     rotated = made.observe(hp.Rotator(coord=["G", "C"]).rotate_alm(ALM), NSIDE)[0]
     rotated[hp.ang2pix(NSIDE, 266.4, -28.94, lonlat=True)] = np.nan
@@ -390,6 +396,8 @@ def test_nested_values_are_told_from_ring_ones(save, nside):
     for noise_uk in (0, 30, 3000):
         for valid in (everywhere, np.arange(sky.size) < sky.size // 4):
             assert not seems_nested(sky + rng.normal(0, noise_uk, sky.size), valid)
+    x, _, z = hp.pix2vec(nside, np.arange(sky.size))
+    assert not seems_nested(sky * np.exp(8 * x), np.abs(z) < 0.1)
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ def open_noise(survey: Survey, data_dir: Path) -> NoiseSource:
         source = StoredNoise(survey, Path(data_dir))
     else:
         source = GaussianNoise(survey)
-    return _AlreadyAdded(source, survey) if getattr(survey.sky, "noisy", False) else source
+    return _AlreadyAdded(source, survey) if survey.sky.noisy else source
 
 
 class _AlreadyAdded:

@@ -32,8 +32,11 @@ def resample(
     window = np.ones(lmax + 1) if window is None else window
     if pixel_window:
         window = window * beams.pixel_window(nside, lmax, spin=spin) / beams.pixel_window(native, lmax, spin=spin)
-    # A constant in Q or U is no longer one in another frame.
-    level = maps.dtype.type(0) if spin and frame != "G" else _zero_level(maps, rings=native // nside)
+    if spin and frame != "G":
+        # A constant in Q or U would turn into a pattern, so it is taken out for good.
+        maps, level = maps - _evident_offset(maps, valid), np.zeros(1, maps.dtype)
+    else:
+        level = _zero_level(maps, rings=native // nside)
     # Quadrature alone is accurate far below the maps' own band limit.
     iterations = {1: 3, 2: 1}.get(native // nside, 0)
     alm = filter_alm(analysis(maps - level, lmax, iterations=iterations), window)
@@ -53,6 +56,18 @@ def _zero_level(maps: np.ndarray, *, rings: int) -> np.ndarray:
     cap = 2 * rings * (rings + 1)
     sample = maps if len(maps) == 1 else np.concatenate([maps[:, :cap], maps[:, -cap:]], axis=1)
     return sample.mean(axis=1, keepdims=True, dtype=np.float64).astype(maps.dtype)
+
+
+def _evident_offset(maps: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+    """(stokes, 1): the constant in Q and in U where the rings around the poles agree on one, and otherwise zero."""
+    sizes = 4 * np.arange(1, max(nside_of(maps) // 16, 3) + 1)
+    north = np.split(np.arange(sizes.sum()), np.cumsum(sizes)[:-1])
+    rings = [ring for ring in (*north, *(-1 - ring for ring in north)) if valid is None or valid[ring].all()]
+    if len(rings) < 3:
+        return np.zeros(1, maps.dtype)
+    means = np.stack([maps[:, ring].mean(axis=1, dtype=np.float64) for ring in rings], axis=1)
+    offset = np.average(means, axis=1, weights=[ring.size for ring in rings], keepdims=True)
+    return np.where(np.abs(offset) > 4 * means.std(axis=1, keepdims=True), offset, 0).astype(maps.dtype)
 
 
 def resample_mask(mask: np.ndarray, nside: int, *, frame: str = "G") -> np.ndarray:

@@ -27,7 +27,7 @@ def check_amplitude(
 
     `noise_uk` is the band's nominal rms in a pixel, which the maps need not have. The rest words the error.
     """
-    stride = max(np.count_nonzero(valid) // 20_000, 1) | 1  # odd, so as not to follow the rings
+    stride = max(int(np.count_nonzero(valid)) // 20_000, 1) | 1  # odd, so as not to follow the rings
     samples = np.sort(maps[:, ::stride][:, valid[::stride]])
     if samples.shape[1] < 32:
         return
@@ -91,10 +91,10 @@ def _smoother_if(values: np.ndarray, valid: np.ndarray, *, is_nested: bool) -> b
     # Only the northern neighbour: a wrong order still keeps runs of pixels side by side.
     pairs = np.stack([pixels, base.neighbors(pixels)[:, 3]])
     pairs = pairs[:, pairs[1] >= 0]
-    steps = []
-    for indices in (pairs, base.ring2nest(pairs) if is_nested else base.nest2ring(pairs)):
-        usable = indices[:, valid[indices].all(axis=0)]
-        if usable.shape[1] < 500:
-            return False
-        steps.append(np.quantile(np.abs(values[usable[0]] - values[usable[1]]), 0.75))
+    orders = (pairs, base.ring2nest(pairs) if is_nested else base.nest2ring(pairs))
+    claimed, other = (indices[:, valid[indices].all(axis=0)] for indices in orders)
+    # A wrong order scatters a patch too, so the right one never has fewer neighbours with data.
+    if not 500 <= claimed.shape[1] <= 1.01 * other.shape[1]:
+        return False
+    steps = [np.quantile(np.abs(values[first] - values[second]), 0.75) for first, second in (claimed, other)]
     return bool(steps[1] < 0.75 * steps[0])
