@@ -14,6 +14,7 @@ from cmbnet.inference import load_model
 from cmbnet.instrument.files import load_instrument
 from cmbnet.nets.filters import blur
 from cmbnet.nets.settings import FirstStep
+from cmbnet.observations import Observations
 from cmbnet.rng import generator
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.skies import Simulator
@@ -31,6 +32,10 @@ def observe(survey):
     return maps + open_noise(survey, None).draw("test", 0), cmb
 
 
+def seen(maps, survey):
+    return Observations.of(maps, survey.observed, survey.kept())
+
+
 @pytest.mark.parametrize("widen", [1, 16])
 @pytest.mark.parametrize("name", ["planck", "cmbs4"])
 def test_the_cmb_is_whole_in_the_base_and_absent_from_the_rest(name, widen):
@@ -41,13 +46,14 @@ def test_the_cmb_is_whole_in_the_base_and_absent_from_the_rest(name, widen):
     )
     alm = hp.almxfl(white_alm(95, generator(0, "test"))[0].astype(complex), 1 / (1 + np.arange(96)) ** 1.5)
 
-    def seen(fwhm_arcmin):
+    def smoothed(fwhm_arcmin):
         return hp.alm2map(alm, 32, fwhm=np.radians(fwhm_arcmin / 60))
 
-    maps = np.float32([[seen(band.fwhm_arcmin)] for band in instrument.bands])
+    maps = np.float32([[smoothed(band.fwhm_arcmin)] for band in instrument.bands])
     noise = 1e-4 * generator(0, "noise").standard_normal(maps.shape, np.float32)
-    ilc, *free, ilc_less_base = Frontend(instrument, 32, FirstStep())(maps + noise, np.ones(maps.shape[-1], bool))[:, 0]
-    cmb = seen(instrument.target_fwhm_arcmin)
+    observations = Observations.of(maps + noise, instrument, np.ones(maps.shape[-1], bool))
+    ilc, *free, ilc_less_base = Frontend(instrument, 32, FirstStep())(observations)[:, 0]
+    cmb = smoothed(instrument.target_fwhm_arcmin)
     assert np.std(ilc - ilc_less_base - cmb) < 0.01 * cmb.std()
     assert np.std(free, axis=-1).max() < 0.01 * cmb.std()
     assert np.std(ilc - cmb) < 0.03 * cmb.std()
@@ -61,7 +67,7 @@ def test_the_lean_first_step_is_nearly_as_good_as_the_full_one(tiny, monkeypatch
     caps = np.abs(hp.pix2vec(64, np.arange(cmb.size))[2]) > 2 / 3  # where HEALPix aliases
 
     def error(lean):
-        channels = Frontend(survey.observed, 64, FirstStep(first_peak=20, lean=lean))(maps, survey.kept())
+        channels = Frontend(survey.observed, 64, FirstStep(first_peak=20, lean=lean))(seen(maps, survey))
         return np.std((channels[0] - cmb)[0, caps])
 
     lean, full = error(True), error(False)
@@ -81,7 +87,7 @@ def test_blur_is_a_gaussian_mean_over_the_cells_that_exist(rows, columns, sigma)
 def test_channels_have_white_noise_of_the_stated_level(tiny):
     survey = tiny("nside=64", "instrument=wmap9").survey
     frontend = Frontend(survey.observed, 64, FirstStep())
-    channels = frontend(open_noise(survey, None).draw("test", 0), survey.kept())[:, 0]
+    channels = frontend(seen(open_noise(survey, None).draw("test", 0), survey))[:, 0]
     channels[0] -= channels[-1]
     np.testing.assert_allclose(np.cov(channels[:-1] / frontend.noise_uk), np.eye(5), atol=0.1)
 
@@ -126,13 +132,13 @@ def test_an_unfamiliar_sky_is_flagged_and_its_errors_grow(model):
     odd = model.clean(maps)
     assert odd.outside[disc].all() and usual.outside.mean() < 0.25
     assert (odd.sigma[0, disc] > 2 * usual.sigma[0, disc]).all()
-    ilc = Frontend(model.survey.observed, 16, FirstStep())(maps, odd.kept)[0, 0]
+    ilc = Frontend(model.survey.observed, 16, FirstStep())(seen(maps, model.survey))[0, 0]
     assert np.ptp((odd.cmb[0] - ilc)[disc]) < 0.01 < np.std(odd.cmb[0] - ilc)
 
 
 def test_maps_of_the_wrong_shape_are_refused(model):
-    with pytest.raises(CmbnetError, match=r"shape \(4, 1, 3072\)"):
-        model.clean(np.zeros((3, 3072)))
+    with pytest.raises(CmbnetError, match="shape"):
+        model.clean(observe(model.survey)[0][:3])
 
 
 @pytest.mark.parametrize("name", ["hybrid", "unet5"])

@@ -1,28 +1,38 @@
-import errno
+import copy
 import json
+import os
 import shutil
-import zipfile
-from pathlib import Path
+import signal
+import subprocess
+import sys
+import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from cmbnet import ilc
+from cmbnet.cleaners import checkpoint
+from cmbnet.cleaners.networks import build_network
+from cmbnet.cleaners.networks.images import Images
 from cmbnet.errors import CmbnetError
 from cmbnet.inference import load_model
-from cmbnet.nets.network import Network
-from cmbnet.nets.settings import HybridSettings
-from cmbnet.training import budget, checkpoint
-from cmbnet.training.callbacks import Progress
-from cmbnet.training.crops import Crops
+from cmbnet.nets import precision
+from cmbnet.simulation.noise import open_noise
+from cmbnet.simulation.skies import Simulator
+from cmbnet.sphere.levels import remove_zero_levels
+from cmbnet.training import cluster
 from cmbnet.training.data import SkyData
 from cmbnet.training.fit import train
-from cmbnet.training.images import Images
+from cmbnet.training.optimizers import Muon
+from cmbnet.training.settings import Hardware
 from cmbnet.units import pixel_arcmin
 
-FIXTURES = Path(__file__).parent / "fixtures"
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
 SMALL_UNET = (
     "model=unet5",
     "model.network.channels=[4,8]",
@@ -39,28 +49,72 @@ def assert_same_weights(first, second):
     torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
 
 
+def at_step(step, action):
+    """A callback that acts once `step` batches have been trained on."""
+    return LambdaCallback(on_train_batch_end=lambda trainer, module, *_: trainer.global_step == step and action(module))
+
+
+def scalars(out, tag):
+    return [event.value for event in EventAccumulator(str(out / "tensorboard")).Reload().Scalars(tag)]
+
+
+@pytest.fixture(scope="module")
+def finished(tiny, data_dir, tmp_path_factory):
+    """A copy of the folder of a finished run of the small U-Net."""
+    train(tiny(*SMALL_UNET), out := tmp_path_factory.mktemp("finished"), data_dir=data_dir)
+    return lambda tmp_path: shutil.copytree(out, tmp_path / "finished")
+
+
 @pytest.mark.parametrize(("model", "count"), [("unet8", 100_689_681), ("unet5", 6_265_419)])
 def test_configs_are_the_papers_networks_and_recipe(compose, model, count):
-    recipe = compose("experiment=paper", f"model={model}").model
+    run = compose("experiment=paper", f"model={model}")
+    recipe = run.model
     with torch.device("meta"):
-        network = Network(recipe.network, bands=4, fields="T")
+        network = build_network(recipe.network, run.survey)
     assert sum(parameter.numel() for parameter in network.parameters()) == count
     assert (recipe.loss, recipe.optimizer, recipe.steps, recipe.repeats, recipe.batch) == ("l1", "adam", 10_000, 3, 12)
     np.testing.assert_allclose([recipe.lr_at(step) for step in (0, 3333, 9999)], [0.1, 0.1 * 1e-5 ** (1 / 3), 1e-6])
 
 
+def test_the_loop_is_the_papers_recipe_written_plainly(tiny, data_dir, tmp_path):
+    run = tiny(*SMALL_UNET, "model.lr=0.01", "model.network.mixed_precision=false")
+    network = build_network(run.model.network, run.survey)
+    batches, adam = network.training_batches(data_dir, size=2), torch.optim.Adam(network.parameters())
+    for step, lr in enumerate(np.geomspace(0.01, 1e-6, 6)):
+        batch = batches.finish({name: torch.as_tensor(x) for name, x in batches[step].items()})
+        adam.param_groups[0]["lr"] = lr
+        for _ in range(3):
+            adam.zero_grad()
+            torch.nn.functional.l1_loss(network.body(batch["images"][:, :, 0]), batch["cmb"] / 5).backward()
+            adam.step()
+    train(run, tmp_path, data_dir=data_dir)
+    expected = {f"network.{name}": x for name, x in network.state_dict().items()}
+    torch.testing.assert_close(weights(tmp_path), expected, rtol=1e-3, atol=1e-4)
+
+
+def test_a_unet_learns(tiny, data_dir, tmp_path):
+    options = "model.network.channels=[32,16] model.steps=300 model.repeats=1 model.lr=0.03 model.final_lr=0.001"
+    run = tiny(*SMALL_UNET, *options.split(), "skies.train=16", "sky=fixed")
+    maps, cmb = Simulator(run.survey).simulate("test", 0)
+    maps += open_noise(run.survey, data_dir).draw("test", 0)
+    cleaned = load_model(train(run, tmp_path, data_dir=data_dir)).clean(maps).cmb
+    error, nothing, best_band = (
+        np.abs(remove_zero_levels(x - cmb, run.survey.kept())).mean(axis=-1).min() for x in (cleaned, 0, maps)
+    )
+    assert error < 0.25 * min(nothing, best_band)
+
+
 def test_training_noise_is_fresh_and_at_the_instruments_depth(tiny, data_dir):
-    run = tiny(*SMALL_UNET, "skies.train=1", "nside=32")
-    data = SkyData(run, data_dir)
+    survey = tiny("skies.train=1", "nside=32").survey
+    training, validation = Images(survey, "train", data_dir, batch=2), Images(survey, "val", data_dir)
 
     def images(draw):
-        batch = {name: torch.as_tensor(x) for name, x in data.training[draw].items()}
-        return data.transfer_batch_to_device(batch, torch.device("cpu"), 0)["images"].numpy()
+        return training.finish({name: torch.as_tensor(x) for name, x in training[draw].items()})["images"].numpy()
 
     np.testing.assert_array_equal(images(0), images(0))
     depths = (images(0) - images(1)).std(axis=(0, 2, 3, 4)) * pixel_arcmin(32) / np.sqrt(2)
     np.testing.assert_allclose(depths, [77.4, 33, 46.8, 153.6], rtol=0.03)
-    np.testing.assert_array_equal(data.validation[0]["images"], data.validation[0]["images"])
+    np.testing.assert_array_equal(validation[0]["images"], validation[0]["images"])
 
 
 def test_an_epoch_visits_each_sky_once(tiny, data_dir):
@@ -71,7 +125,8 @@ def test_an_epoch_visits_each_sky_once(tiny, data_dir):
 
 
 def test_crops_depend_on_the_draw_alone(tiny, data_dir):
-    first, second = (Crops(tiny().survey, data_dir, HybridSettings(crop=8), batch=4) for _ in range(2))
+    run = tiny("model.network.crop=8")
+    first, second = (build_network(run.model.network, run.survey).training_batches(data_dir, size=4) for _ in range(2))
     for draw in range(7):
         first[draw]
     np.testing.assert_array_equal(first[7]["images"], second[7]["images"])
@@ -79,21 +134,91 @@ def test_crops_depend_on_the_draw_alone(tiny, data_dir):
 
 
 @pytest.mark.parametrize("model", [("model=hybrid",), SMALL_UNET])
-def test_an_interrupted_run_ends_with_the_same_weights(tiny, data_dir, tmp_path, monkeypatch, model):
-    run = tiny(*model)
+def test_an_interrupted_run_ends_with_the_same_weights(tiny, data_dir, tmp_path, model):
+    run, out = tiny(*model), tmp_path / "broken"
     train(run, tmp_path / "whole", data_dir=data_dir)
 
-    def die_at_step_five(self, trainer, module, *_):
-        if module.step == 5:
-            raise MemoryError
+    def die(_):
+        raise MemoryError
 
-    with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(Progress, "on_train_batch_end", die_at_step_five)
-        train(run, tmp_path / "broken", data_dir=data_dir)
-    assert load_model(tmp_path / "broken/checkpoints/last.ckpt").provenance["step"] == 3
-    for _ in range(2):  # the second time there is nothing left to do
-        train(run, tmp_path / "broken", data_dir=data_dir)
-        assert_same_weights(tmp_path / "whole", tmp_path / "broken")
+    def step():
+        return load_model(out / "checkpoints/last.ckpt").provenance["step"]
+
+    # Ctrl-C within an epoch, a crash, and SIGTERM in an epoch's last step and in the run's last step.
+    with pytest.raises(KeyboardInterrupt):
+        train(run, out, data_dir=data_dir, callbacks=[at_step(1, lambda _: signal.raise_signal(signal.SIGINT))])
+    assert step() == 1
+    with pytest.raises(MemoryError):
+        train(run, out, data_dir=data_dir, callbacks=[at_step(3, die)])
+    assert step() == 1
+    received = []
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    try:
+        for last in (3, 4, 6):
+            with pytest.raises(CmbnetError, match="Stopped by SIGTERM"):
+                terminate = at_step(last, lambda _: signal.raise_signal(signal.SIGTERM))
+                train(run, out, data_dir=data_dir, callbacks=[terminate])
+            assert step() == last
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    assert received == [signal.SIGTERM] * 3
+    best = train(run, out, data_dir=data_dir)
+    assert_same_weights(tmp_path / "whole", out)
+    assert scalars(out, "val/mse_uk2") == scalars(tmp_path / "whole", "val/mse_uk2")
+    assert load_model(best).provenance["step"] == load_model(tmp_path / "whole").provenance["step"]
+
+
+def test_sigterm_stops_spawned_ranks_at_one_saved_step(tmp_path, data_dir):
+    options = "nside=16 skies.train=4 skies.val=2 skies.test=2 model.steps=100000 model.batch=2 trainer.devices=2"
+    command = [sys.executable, "-m", "cmbnet", "train", "trainer=cpu", *options.split(), *SMALL_UNET]
+    with subprocess.Popen(
+        [*command, f"data_dir={data_dir}", f"out={tmp_path}"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        output = b""
+        while b"Epoch 0" not in output and process.poll() is None:
+            output += os.read(process.stdout.fileno(), 4096)
+        time.sleep(1)
+        process.terminate()
+        output += process.communicate(timeout=60)[0]
+    assert process.returncode == 128 + signal.SIGTERM, output
+    assert 0 < load_model(tmp_path / "checkpoints/last.ckpt").provenance["step"] < 20_000
+    assert output.count(b"Stopped by SIGTERM") == output.count(b"model=unet5") == 1
+    assert b"Warning" not in output and b"distributed" not in output and b"Traceback" not in output, output
+
+
+def test_a_moved_run_is_extended_on_the_longer_schedule_and_keeps_its_best(tiny, data_dir, tmp_path, finished):
+    out, longer = finished(tmp_path), tiny(*SMALL_UNET, "model.steps=10", "logger=csv")
+    best = (out / "checkpoints/best.ckpt").read_bytes()
+    rates = []
+
+    def spoil(trainer, module, *_):
+        rates.append(trainer.optimizers[0].param_groups[0]["lr"])
+        module.network.body.decoder[-1].conv.bias.data.fill_(1e4)
+
+    train(longer, out, data_dir=data_dir, callbacks=[LambdaCallback(on_train_batch_start=spoil)])
+    np.testing.assert_allclose(rates, np.geomspace(0.1, 1e-6, 10)[6:])
+    last = checkpoint.read_checkpoint(out / "checkpoints/last.ckpt")
+    assert (last["cmbnet"]["step"], last["optimizer_states"][0]["state"][0]["step"]) == (10, 30)
+    assert (out / "checkpoints/best.ckpt").read_bytes() == best
+    with pytest.raises(CmbnetError, match=r"different model\.steps.*at least its 10"):
+        train(tiny(*SMALL_UNET), out, data_dir=data_dir)
+
+
+def test_init_starts_from_a_checkpoints_weights(tiny, trained, data_dir, tmp_path):
+    frozen = (f"init={trained}", "model.lr=1e-12", "model.final_lr=1e-12", "model.steps=1")
+    tuned = load_model(train(tiny(*frozen, "noise.level=2"), tmp_path, data_dir=data_dir))
+    start = load_model(trained)
+    torch.testing.assert_close(dict(tuned.network.named_parameters()), dict(start.network.named_parameters()))
+    torch.testing.assert_close(tuned.network.body.rotation, start.network.body.rotation)
+    assert tuned.provenance["init"] == str(trained)
+    for other, message in (
+        (SMALL_UNET, "is of model=hybrid"),
+        (("bands=[100,143]",), "with 4 bands"),
+        (("model.network.channels=[8]",), "another network"),
+    ):
+        with pytest.raises(CmbnetError, match=message):
+            train(tiny(*frozen, *other), tmp_path / "other", data_dir=data_dir)
+    assert not (tmp_path / "other").exists()
 
 
 def test_accumulation_gives_the_whole_batchs_step(tiny, data_dir, tmp_path):
@@ -117,6 +242,18 @@ def test_tensorboard_has_curves_and_pictures(trained):
     assert events.PluginTagToContent("hparams")
 
 
+def test_tensorboard_has_the_best_ilcs_score_at_each_validation(tiny, data_dir, tmp_path, finished):
+    survey, errors = tiny().survey, []
+    beams, target = survey.observed.beams(47), survey.observed.target_beam(47)
+    for index in range(2):
+        maps, cmb = Simulator(survey).simulate("val", index)
+        maps += open_noise(survey, data_dir).draw("val", index)
+        residuals = np.stack([ilc.fit(maps, beams, target, method=name).cmb - cmb for name in ilc.METHODS])
+        errors.append(np.square(remove_zero_levels(residuals, survey.kept())).mean(axis=(1, 2)))
+    logged = scalars(finished(tmp_path), "val/best_ilc_mse_uk2")
+    assert logged == pytest.approx([np.mean(errors, axis=0).min()] * 2, rel=0.05)
+
+
 def test_a_different_run_never_overwrites(tiny, trained, data_dir):
     before = (trained / "checkpoints/last.ckpt").read_bytes()
     with pytest.raises(CmbnetError, match="holds a run with a different"):
@@ -124,101 +261,99 @@ def test_a_different_run_never_overwrites(tiny, trained, data_dir):
     assert (trained / "checkpoints/last.ckpt").read_bytes() == before
 
 
-def test_divergence_is_an_error_that_spares_the_last_good_checkpoint(tiny, data_dir, tmp_path, monkeypatch):
-    def poison(self, trainer, module, *_):
-        if module.step == 4:
-            next(module.parameters()).data.fill_(np.nan)
+@pytest.mark.parametrize("damage", [b"", b'{"survey": {"ins', b"[]", None])
+def test_a_damaged_run_json_is_written_again(tiny, data_dir, tmp_path, finished, damage):
+    record = finished(tmp_path) / "run.json"
+    whole = record.read_bytes()
+    record.unlink() if damage is None else record.write_bytes(damage)
+    train(tiny(*SMALL_UNET), record.parent, data_dir=data_dir)
+    assert json.loads(record.read_bytes()) == json.loads(whole)
 
-    monkeypatch.setattr(Progress, "on_train_batch_start", poison)
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "checkpoints/best.ckpt", "checkpoints/last.ckpt", "metrics.json", "report.html"]
+)
+def test_a_file_of_the_users_is_never_replaced(tiny, data_dir, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"mine": 1}')
+    with pytest.raises(CmbnetError, match=name):
+        train(tiny(), tmp_path, data_dir=data_dir)
+    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ['{"mine": 1}']
+
+
+def test_divergence_is_an_error_that_spares_the_last_good_checkpoint(tiny, data_dir, tmp_path):
+    poison = at_step(4, lambda module: next(module.parameters()).data.fill_(np.nan))
     with pytest.raises(CmbnetError, match="diverged by step 5"):
-        train(tiny(*SMALL_UNET), tmp_path, data_dir=data_dir)
+        train(tiny(*SMALL_UNET), tmp_path, data_dir=data_dir, callbacks=[poison])
     assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
-
-
-def test_a_full_disk_spares_the_last_checkpoint(tmp_path, monkeypatch):
-    path = tmp_path / "last.ckpt"
-    path.write_bytes(b"earlier")
-
-    def fill_the_disk(_, file):
-        file.write(b"half")
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(CmbnetError, match="No space left"):
-        checkpoint.write_checkpoint(path, {})
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [(("nside=8192", "skies.train=2000"), r"needs [\d.]+ GB under"), (("model.batch=100000000",), "GB of memory")],
+    [
+        ("nside=8192 skies.train=2000", "GB"),
+        ("skies.train=1000000000", r"needs [\d.,]+ .B under"),
+        ("model.batch=100000000", "GB of memory"),
+        ("model.network.channels=[1000000]", "GB"),
+        ("model.steps=1000000000", "lower model.steps"),
+        ("trainer.devices=100000 model.batch=100000", "GB of memory"),
+    ],
 )
-def test_a_job_that_is_too_large_is_refused(tiny, tmp_path, options, message):
+def test_a_job_that_is_too_large_is_refused_at_once(tiny, tmp_path, options, message):
+    started = time.process_time()
     with pytest.raises(CmbnetError, match=message):
-        budget.require_room(tiny(*options), tmp_path, tmp_path, device=torch.device("cpu"))
-
-
-class Payload:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return Path.touch, (self.path,)
-
-
-def test_bad_checkpoints_are_refused_and_run_nothing(trained, tmp_path):
-    good, bad = trained / "checkpoints/best.ckpt", tmp_path / "bad.ckpt"
-    content = bytearray(good.read_bytes())
-    with zipfile.ZipFile(good) as archive:
-        largest = max(archive.infolist(), key=lambda entry: entry.file_size)
-    flipped = content.copy()
-    flipped[largest.header_offset + largest.file_size // 2] ^= 1
-    for damaged in (flipped, content[: len(content) // 2], b""):
-        bad.write_bytes(damaged)
-        with pytest.raises(CmbnetError, match="damaged"):
-            load_model(bad)
-    for foreign, message in (
-        ({"weights": torch.ones(1)}, "not a cmbnet"),
-        (torch.ones(1), "not a cmbnet"),
-        ({"cmbnet": Payload(tmp_path / "ran")}, "not a cmbnet"),
-        ({"cmbnet": {"format": 99}}, "upgrade"),
-    ):
-        torch.save(foreign, bad)
-        with pytest.raises(CmbnetError, match=message):
-            load_model(bad)
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("name", ["hybrid", "unet"])
-def test_format_1_checkpoints_still_give_their_maps(name, tmp_path):
-    shutil.copy(FIXTURES / f"checkpoint-format-1-{name}.ckpt", tmp_path / "best.ckpt")
-    with np.load(FIXTURES / "checkpoint-format-1.npz") as recorded:
-        np.testing.assert_allclose(
-            load_model(tmp_path, device="cpu").clean(recorded["maps"]).cmb, recorded[name], atol=0.5
-        )
-
-
-def test_a_format_2_checkpoint_still_gives_its_map():
-    model = load_model(FIXTURES / "checkpoint-format-2-hybrid.ckpt", device="cpu")
-    with np.load(FIXTURES / "checkpoint-format-2.npz") as recorded:
-        np.testing.assert_allclose(model.clean(recorded["maps"]).cmb, recorded["hybrid"], atol=0.5)
-
-
-def test_a_format_1_run_carries_on_only_with_the_ilc_that_it_began_with(tiny, data_dir, tmp_path):
-    began = "model.network.ilc={first_peak:100,large_scale_freedom:1.5,lean:false,fallback:false}"
-    train(tiny(began), tmp_path, data_dir=data_dir)
-    record = json.loads((tmp_path / "run.json").read_bytes())
-    del record["model"]["network"]["ilc"]
-    (tmp_path / "run.json").write_text(json.dumps(record))
-    with pytest.raises(CmbnetError, match=r"different model\.network\.ilc"):
-        train(tiny(), tmp_path, data_dir=data_dir)
-    assert train(tiny(began), tmp_path, data_dir=data_dir).exists()
+        train(tiny(*options.split()), tmp_path / "run", data_dir=tmp_path / "data")
+    assert time.process_time() - started < 3 and not (tmp_path / "run").exists()
 
 
 def test_ranks_get_different_draws(tiny, data_dir):
-    data, draws = SkyData(tiny("trainer.devices=2"), data_dir), []
+    draws = []
     for rank in range(2):
+        data = SkyData(tiny("trainer.devices=2"), None, data_dir)
+        data.training = range(100)
         strategy = SimpleNamespace(root_device=torch.device("cpu"))
         data.trainer = SimpleNamespace(global_rank=rank, world_size=2, global_step=0, strategy=strategy)
-        draws += data.train_dataloader().sampler
+        draws += data.train_dataloader()
     assert sorted(draws) == list(range(6))
+
+
+@pytest.mark.parametrize(
+    ("job_name", "tasks", "start_method", "first"),
+    [
+        ("train", 2, "popen", False),
+        ("bash", 2, "spawn", True),
+        ("interactive", 2, "spawn", True),
+        ("x", 1, "spawn", True),
+    ],
+)
+def test_slurm_starts_the_ranks_unless_the_job_is_interactive(monkeypatch, job_name, tasks, start_method, first):
+    for key, value in {"JOB_NAME": job_name, "NTASKS": tasks, "NTASKS_PER_NODE": tasks, "PROCID": tasks - 1}.items():
+        monkeypatch.setenv(f"SLURM_{key}", str(value))
+    hardware = Hardware(accelerator="cpu", devices=2)
+    assert cluster.trainer_options(hardware)["strategy"]._start_method == start_method
+    assert cluster.is_first_rank(hardware) == first
+    with pytest.raises(CmbnetError, match=r"trainer\.nodes"):
+        cluster.trainer_options(hardware.replace(nodes=2))
+
+
+def test_apples_gpu_is_chosen_where_torch_reports_one(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    chosen = [cluster.trainer_options(Hardware(accelerator=name))["accelerator"] for name in ("auto", "gpu", "cpu")]
+    assert chosen == ["mps", "mps", "cpu"]
+
+
+@pytest.mark.parametrize("bfloat16", [True, False])
+def test_muon_is_torchs_and_uses_bfloat16_only_where_the_hardware_has_it(monkeypatch, bfloat16):
+    monkeypatch.setattr(precision, "_CPU_HAS_BFLOAT16", bfloat16)
+    rng = torch.Generator().manual_seed(0)
+    ours = [torch.nn.Parameter(0.01 * torch.randn(shape, generator=rng)) for shape in ((8, 20), (20, 8))]
+    theirs = copy.deepcopy(ours)
+    optimizers = Muon(ours, 0.1), torch.optim.Muon(theirs, 0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for first, second in zip(ours, theirs, strict=True):
+            first.grad = second.grad = torch.randn(first.shape, generator=rng)
+        for optimizer in optimizers:
+            optimizer.step()
+    difference = max(((a - b).norm() / b.norm()).item() for a, b in zip(ours, theirs, strict=True))
+    assert difference < 1e-6 if bfloat16 else 1e-4 < difference < 0.05

@@ -132,7 +132,6 @@ def test_padding_does_not_shift_the_image():
     assert relative_error(ours.eval()(images), expected) < 1e-5
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_it_compiles_to_one_graph():
     eager = UNet(2, 1, channels=[16, 32], encoder_kernels=[4, 4], decoder_kernels=[4, 2], mixed_precision=False)
     traced, images = copy.deepcopy(eager), torch.randn(2, 2, 8, 8)

@@ -6,8 +6,9 @@ network:
   ilc: {first_peak: 60, large_scale_freedom: 0.7, freedom: 1.5, lean: true, fallback: true}
   crop: 64
   mixed_precision: true
-loss: huber
-optimizer: muon
+loss: huber  # l1, mse, huber, or a _target_
+optimizer: muon  # adam, adamw, muon, or a _target_
+scheduler: null  # a _target_, in place of final_lr, decay and warmup
 lr: 0.003
 final_lr: 0.00003
 decay: linear

@@ -9,6 +9,7 @@ network:
   mixed_precision: true
 loss: l1
 optimizer: adam
+scheduler: null
 lr: 0.1
 final_lr: 1.0e-6
 decay: exponential

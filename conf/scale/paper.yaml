@@ -13,3 +13,6 @@ budgets:  # of each model, on the full sky and on a patch
   unet5:
     full: {steps: 10000, batch: 12}
     patch: {steps: 10000, batch: 128}
+  custom:
+    full: {steps: 10000, batch: 12}
+    patch: {steps: 10000, batch: 128}

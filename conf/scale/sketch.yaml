@@ -13,3 +13,6 @@ budgets:  # of each model, on the full sky and on a patch
   unet5:
     full: {steps: 800, batch: 1}
     patch: {steps: 800, batch: 1}
+  custom:
+    full: {steps: 400, batch: 1}
+    patch: {steps: 400, batch: 4}

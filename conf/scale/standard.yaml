@@ -13,3 +13,6 @@ budgets:  # of each model, on the full sky and on a patch
   unet5:
     full: {steps: 600, batch: 1}
     patch: {steps: 600, batch: 12}
+  custom:
+    full: {steps: 400, batch: 1}
+    patch: {steps: 1200, batch: 4}

@@ -15,7 +15,7 @@ from cmbnet.nets.settings import NetworkSettings
 from cmbnet.settings import Settings
 from cmbnet.simulation.survey import Survey
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _OLDEST_FORMAT = 2
 
 
@@ -70,6 +70,7 @@ def describe(checkpoint: dict[str, Any], path: Path) -> Description:
         record = checkpoint["cmbnet"]
         run = record["run"]
         provenance = run["labels"] | {key: record[key] for key in ("version", "step", "trained_on")}
+        provenance |= {"init": run["init"]} if run.get("init") else {}
         parts = {"name": run["model"]["name"], "network": run["model"]["network"], "survey": run["survey"]}
     except LookupError, TypeError:
         raise CmbnetError(f"{path} doesn't describe its run: use a checkpoint that `cmbnet train` wrote") from None
@@ -78,8 +79,9 @@ def describe(checkpoint: dict[str, Any], path: Path) -> Description:
 
 def load_weights(network: Network, checkpoint: dict[str, Any], path: Path) -> None:
     """Give a network the weights and buffers of the checkpoint that was read from `path`."""
+    state, prefix = checkpoint["state_dict"], "network."
     try:
-        network.load_state_dict({key.removeprefix("network."): x for key, x in checkpoint["state_dict"].items()})
+        network.load_state_dict({key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)})
     except RuntimeError as error:
         reason = str(error).splitlines()[1].strip()[:200]
         raise CmbnetError(f"{path} holds the weights of another network than this one: {reason}") from None

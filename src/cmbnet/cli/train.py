@@ -4,41 +4,52 @@ import time
 from pathlib import Path
 from typing import Any
 
-from cmbnet.cli.config import build_survey, describe
-from cmbnet.cli.evaluate import PairedSkies, evaluate_run
-from cmbnet.ilc import IlcName
+from cmbnet.cli.evaluate import Baselines, PairedSkies, evaluate_run
+from cmbnet.resources import keep_freed_memory
 from cmbnet.settings import Settings
+from cmbnet.simulation.building import build_survey, describe
+from cmbnet.simulation.skies import require_room
 from cmbnet.training.settings import Run
 
 
-class _Options(Settings):
+class Options(Settings):
+    """The keys of conf/train.yaml that aren't a `Run`'s."""
+
     data_dir: str
-    baselines: tuple[IlcName, ...]
+    baselines: Baselines
     paired_skies: PairedSkies
+    report: bool = True
 
 
 def build_run(config: dict[str, Any]) -> Run:
     """The run of a `train` configuration. The scale gives the steps and the batch that the model leaves open."""
-    model = dict(config["model"])
-    if budgets := config["scale"]["budgets"].get(model["name"]):
-        budget = budgets["full" if config["region"] == "full" else "patch"]
-        model |= {key: value for key, value in budget.items() if model[key] is None}
-    return Run.parse(
-        {"survey": build_survey(config), "model": model} | {key: config[key] for key in ("trainer", "labels")}
-    )
+    model, budgets = dict(config["model"]), config["scale"]["budgets"]
+    if budget := budgets.get(model["name"]) or budgets.get(model["network"].get("kind")):
+        sizes = budget["full" if config["region"] == "full" else "patch"]
+        model |= {key: value for key, value in sizes.items() if model.get(key) is None}
+    given = {key: config[key] for key in ("trainer", "init", "logger", "callbacks", "labels") if key in config}
+    return Run.parse({"survey": build_survey(config), "model": model} | given)
 
 
 def run(config: dict[str, Any], out: Path) -> None:
     started = time.perf_counter()
-    options = _Options.parse({key: config[key] for key in _Options.model_fields})
-    settings = build_run(config)
+    options = Options.parse({key: config[key] for key in Options.model_fields if key in config})
+    settings, data_dir = build_run(config), Path(options.data_dir).expanduser()
     labels, model = settings.labels, settings.model
-    print(f"experiment={labels['experiment']}, scale={labels['scale']}, {describe(settings.survey)}")
-    print(f"model={model.name}, {model.steps} steps of batch {model.batch}, out={out}", flush=True)
+    _, network = model.network.with_source(None)
+    require_room(settings.survey, data_dir)
 
+    # These take seconds to import, which a mistake in the options shouldn't wait for.
+    from cmbnet.training.cluster import is_first_rank
     from cmbnet.training.fit import train
 
-    data_dir = Path(options.data_dir).expanduser()
+    if is_first_rank(settings.trainer):
+        print(f"experiment={labels['experiment']}, scale={labels['scale']}, {describe(settings.survey)}")
+        print(f"model={model.name}, {model.steps} steps of batch {model.batch}, out={out}", flush=True)
+    keep_freed_memory()
     if best := train(settings, out, data_dir=data_dir):
-        evaluate_run(best, out, data_dir=data_dir, baselines=options.baselines, paired_skies=options.paired_skies)
-        print(f"Checkpoint: {best}\nCurves: tensorboard --logdir {out}\nTook {time.perf_counter() - started:.0f} s")
+        evaluate_run(best, out, command="train", network=network, **dict(options) | {"data_dir": data_dir})
+        print(f"Checkpoint: {best}")
+        if "tensorboard" in settings.logger:
+            print(f"Curves: tensorboard --logdir {out}")
+        print(f"Took {time.perf_counter() - started:.0f} s")

@@ -1,15 +1,32 @@
 """Which network to build."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
+from cmbnet.errors import CmbnetError
 from cmbnet.ilc.settings import NeedletSettings
 from cmbnet.settings import Settings
 
 
-class _BuiltIn(Settings):
+class _Network(Settings):
+    suits_muon: ClassVar[bool] = False
+    """Whether its convolutions hold their weights as matrices."""
+
+    def for_cleaning(self) -> Self:
+        """The settings with which trained weights are used."""
+        return self
+
+    def with_source(self, source: Any) -> tuple[Self, Any]:
+        """The settings to record, and the class to train, when a user has passed the class `source` or None."""
+        if source is not None:
+            raise CmbnetError("network= is the class of a custom model: choose model=custom too")
+        return self, None
+
+
+class _BuiltIn(_Network):
     mixed_precision: bool = True
 
     def for_cleaning(self) -> Self:
@@ -48,13 +65,15 @@ class FirstStep(NeedletSettings):
 class HybridSettings(_BuiltIn):
     """A needlet ILC that a small U-Net corrects, trained on square crops."""
 
+    suits_muon: ClassVar[bool] = True
+
     kind: Literal["hybrid"] = "hybrid"
     channels: tuple[PositiveInt, ...] = Field((32, 48, 64), min_length=1, max_length=5)
     ilc: FirstStep = FirstStep()
     crop: int = Field(64, ge=8)
 
 
-class CustomSettings(Settings):
+class CustomSettings(_Network):
     """A user's `nn.Module`. Every other key is an argument for it, beside `in_channels` and `out_channels`."""
 
     model_config = ConfigDict(extra="allow", serialize_by_alias=True, validate_by_name=True)
@@ -62,6 +81,8 @@ class CustomSettings(Settings):
     kind: Literal["custom"] = "custom"
     target: str | None = Field(None, alias="_target_")
     """The dotted name of the class. In a checkpoint it is only a reminder: it is never imported from there."""
+    whiten_bands: bool = True
+    """Mix the bands so that they are uncorrelated. Otherwise they are only divided by the CMB's rms."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -75,8 +96,15 @@ class CustomSettings(Settings):
     def arguments(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=set(CustomSettings.model_fields))
 
-    def for_cleaning(self) -> Self:
-        return self
+    def with_source(self, source: Any) -> tuple[Self, Any]:
+        if (source := source or self.target) is None:
+            raise CmbnetError("model=custom needs your class, as in model.network._target_=my_module.Net")
+        named = source.func if isinstance(source, partial) else source
+        if not isinstance(named, str):
+            if not hasattr(named, "__qualname__"):
+                raise CmbnetError("network= takes a class or a function that builds the network, not an instance")
+            named = f"{named.__module__}.{named.__qualname__}"
+        return self.replace(target=named), source
 
 
 NetworkSettings = Annotated[UNetSettings | HybridSettings | CustomSettings, Field(discriminator="kind")]

@@ -1,61 +1,117 @@
 """Streaming examples from the store to the device."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.utilities import _pytree as lightning_pytree
 from torch import Tensor
+from torch.utils._pytree import treespec_leaf
 from torch.utils.data import DataLoader
 
 from cmbnet.cleaners.networks import Network
+from cmbnet.cleaners.networks.base import Batches
 from cmbnet.resources import threads
+from cmbnet.simulation.skies import prepare_skies
+from cmbnet.training.baseline import best_ilc_mse_uk2
+from cmbnet.training.interruptions import outlive_signals
 from cmbnet.training.settings import Run
+
+# Lightning 2.6 calls `LeafSpec()` for every loader. torch has deprecated it for this.
+lightning_pytree.LeafSpec = treespec_leaf  # type: ignore[attr-defined]
+
+
+@dataclass
+class _Stretch:
+    """The next `length` batches of a stream."""
+
+    stream: Iterator[Any]
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self.stream, self.length)
 
 
 class SkyData(lightning.LightningDataModule):
     """An epoch is the steps between two validations. Each step's data depend on its number and the rank alone,
     so a resumed run sees what an uninterrupted one would.
-
-    Creating this fills the store, which therefore happens once, before any rank is started.
     """
+
+    trainer: lightning.Trainer
 
     def __init__(self, run: Run, network: Network, data_dir: Path) -> None:
         super().__init__()
         self.run = run
-        batch = run.model.batch // run.trainer.ranks
-        self.training = network.training_batches(data_dir, size=batch)
-        self.validation = network.validation_batches(data_dir)
+        self.network = network
+        self.data_dir = data_dir
+        self.prepared = False
+        self._stream: Iterator[Any] | None = None
 
-    def train_dataloader(self) -> DataLoader:
-        assert self.trainer is not None
-        rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        first = self.trainer.global_step // self.run.model.updates_per_step
-        stop = next((step for step in self.run.validation_steps() if step > first), first + 1)
-        workers = self.run.trainer.workers
-        if workers is None:
-            workers = min(threads() // self.run.trainer.devices - 1, 8) if self._on_gpu else 0
-        return self._loader(self.training, range(first * ranks + rank, stop * ranks, ranks), max(workers, 0))
+    def prepare_data(self) -> None:
+        """Simulate and prepare the skies that `data_dir` lacks."""
+        if not self.prepared:
+            prepare_skies(self.run.survey, self.data_dir)
+            self._open()
+            self.prepared = True
 
-    def val_dataloader(self) -> DataLoader:
+    def setup(self, stage: str) -> None:
+        self.training, self.validation, self.best_ilc_mse_uk2 = self._open()
+
+    def teardown(self, stage: str) -> None:
+        self._stream = None  # which ends its loader processes
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown("fit")
+
+    def train_dataloader(self) -> _Stretch:
+        """One loader serves all epochs, since starting its processes takes seconds."""
+        step, rank, ranks = self.trainer.global_step, self.trainer.global_rank, self.trainer.world_size
+        if self._stream is None:
+            workers = self.run.trainer.workers
+            if workers is None:
+                workers = max(min(threads() // self.run.trainer.devices - 1, 8), 0) if self._on_cuda else 0
+            numbers = range(step * ranks + rank, self.run.model.steps * ranks, ranks)
+            self._stream = self._load(self.training, numbers, workers)
+        return _Stretch(self._stream, len(self.run.epochs_after(step)[0]))
+
+    def val_dataloader(self) -> _Stretch:
         """Ranks must run equally many batches, so the last ones wrap round; the module counts each sky once."""
-        assert self.trainer is not None
         rank, ranks, skies = self.trainer.global_rank, self.trainer.world_size, self.run.survey.skies.val
-        return self._loader(self.validation, [(first + rank) % skies for first in range(0, skies, ranks)], 0)
+        numbers = [(first + rank) % skies for first in range(0, skies, ranks)]
+        return _Stretch(self._load(self.validation, numbers, 0), len(numbers))
 
     def transfer_batch_to_device(self, batch: dict[str, Tensor], device: torch.device, dataloader_idx: int) -> Any:
-        return self.training.finish({name: x.to(device, non_blocking=True) for name, x in batch.items()})
+        # Reading the seed back from a GPU would wait for all its work.
+        moved = {
+            name: x if name == "noise_seed" else x.to(device, non_blocking=self._on_cuda) for name, x in batch.items()
+        }
+        return (self.training if self.trainer.training else self.validation).finish(moved)
+
+    def _open(self) -> tuple[Batches, Batches, float]:
+        return (
+            self.network.training_batches(self.data_dir, size=self.run.model.batch // self.run.trainer.ranks),
+            self.network.validation_batches(self.data_dir),
+            best_ilc_mse_uk2(self.run.survey, self.data_dir),
+        )
 
     @property
-    def _on_gpu(self) -> bool:
-        return self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+    def _on_cuda(self) -> bool:
+        return self.trainer.strategy.root_device.type == "cuda"
 
-    def _loader(self, examples: Any, draws: range | list[int], workers: int) -> DataLoader:
-        return DataLoader(
-            examples,
+    def _load(self, batches: Any, numbers: Sequence[int], workers: int) -> Iterator[Any]:
+        yield from DataLoader(
+            batches,
             batch_size=None,
-            sampler=draws,
+            sampler=numbers,
             num_workers=workers,
             prefetch_factor=1 if workers else None,
-            pin_memory=self._on_gpu,
+            pin_memory=self._on_cuda,
+            worker_init_fn=outlive_signals,
         )

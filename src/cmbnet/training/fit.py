@@ -1,124 +1,121 @@
 """A training run, from its settings to its checkpoints."""
 
-import json
-import logging
-import os
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any, Literal
 
 import lightning
 import torch
-from filelock import FileLock, Timeout
-from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from cmbnet.cleaners.networks import build_network
+from cmbnet.cleaners.checkpoint import describe, load_weights, read_checkpoint
+from cmbnet.cleaners.networks import ModuleSource, Network, build_network
 from cmbnet.errors import CmbnetError
-from cmbnet.io.atomic import write_json
-from cmbnet.resources import keep_freed_memory
+from cmbnet.inference import find_checkpoint
 from cmbnet.training.budget import require_room
-from cmbnet.training.callbacks import Checkpoints, Progress, VerifiedCheckpointIO
+from cmbnet.training.checkpoints import BestCheckpoint, LastCheckpoint, VerifiedCheckpointIO
+from cmbnet.training.cluster import is_first_rank, trainer_options, without_banners
 from cmbnet.training.data import SkyData
+from cmbnet.training.folder import RunFolder
+from cmbnet.training.interruptions import SaveOnSignal, passing_signals_on
 from cmbnet.training.module import Separator
+from cmbnet.training.parts import build_parts
 from cmbnet.training.settings import Run
+from cmbnet.training.tensorboard import TensorBoardExtras
 
-log = logging.getLogger(__name__)
+_LOGGED_POINTS = 200
 
 
-def train(run: Run, out: Path | str, *, data_dir: Path | str = "data") -> Path | None:
-    """Simulate what is missing and train, or carry on with the same run in `out`.
+def train(
+    run: Run,
+    out: Path | str,
+    *,
+    data_dir: Path | str = "data",
+    network: ModuleSource | None = None,
+    logger: Logger | Sequence[Logger] | Literal[False] | None = None,
+    callbacks: Sequence[lightning.Callback] = (),
+) -> Path | None:
+    """Simulate what is missing and train, or carry on with the same run in `out`, which `run` may lengthen.
 
-    Returns the best checkpoint, or None on the ranks of a cluster job other than the first.
+    `network` is the class or factory of `model=custom`, in place of its `_target_`. `logger` replaces the run's
+    loggers, and `callbacks` are added to its own. Returns the best checkpoint, or None on the ranks of a cluster job
+    other than the first.
     """
-    out, data_dir = Path(out).absolute(), Path(data_dir).absolute()
-    last = out / "checkpoints" / "last.ckpt"
-    keep_freed_memory()
-    with _without_advice():
-        trainer = _trainer(run, out)
-        _check_folder(out, run)
-        network = build_network(run.model.network, run.survey)
-        require_room(run, network, out, data_dir, device=trainer.strategy.root_device)
-        with _claim(out, run) if trainer.is_global_zero else nullcontext():
-            data = SkyData(run, network, data_dir)
-            if last.exists():
-                log.info("Carrying on from %s", last)
-            else:
-                network.adapt(data.training, trained=False)
-            try:
-                trainer.fit(Separator(network, run), data, ckpt_path=last if last.exists() else None, weights_only=True)
-            except torch.multiprocessing.ProcessRaisedException as error:
-                if message := re.search(r"CmbnetError: (.*)\s*$", str(error)):
-                    raise CmbnetError(message[1]) from None
-                raise
-    return last.with_name("best.ckpt") if trainer.is_global_zero else None
+    folder, data_dir = RunFolder(Path(out).expanduser().absolute()), Path(data_dir).expanduser().absolute()
+    settings, source = run.model.network.with_source(network)
+    run = run.replace(model=run.model.replace(network=settings))
+    options, first = trainer_options(run.trainer), is_first_rank(run.trainer)
+    taken = folder.steps_taken(run)
+    with torch.device("meta"):  # so that a network too large is refused before it takes its memory
+        outline = build_network(settings, run.survey, source=source)
+    require_room(run, outline, folder.path, data_dir, accelerator=options["accelerator"])
+
+    with without_banners(), _one_line_errors():
+        # Every part is built before the first file is written, so that a mistake in one shows at once.
+        module = _module(run, build_network(settings, run.survey, source=source), resumed=taken is not None)
+        trainer = _trainer(run, folder, taken or 0, options, logger, callbacks)
+        with folder.claim(run, taken) if first else nullcontext():
+            data = SkyData(run, module.network, data_dir)
+            data.prepare_data()  # before the ranks connect: they would time out waiting for a long simulation
+            if taken != run.model.steps:
+                with passing_signals_on(trainer), torch.random.fork_rng(devices=[]):
+                    trainer.fit(module, data, ckpt_path=None if taken is None else folder.last, weights_only=True)
+    return folder.best if first else None
 
 
-def _trainer(run: Run, out: Path) -> lightning.Trainer:
-    hardware = run.trainer
-    gpus = torch.cuda.device_count()
-    on_gpu = hardware.accelerator == "gpu" or (hardware.accelerator == "auto" and gpus > 0)
-    if on_gpu and gpus < hardware.devices:
-        raise CmbnetError(
-            f"trainer.devices={hardware.devices} on GPUs, but PyTorch sees {gpus}: lower it or use the CPU"
+def _module(run: Run, network: Network, *, resumed: bool) -> Separator:
+    if run.init and not resumed:
+        path = find_checkpoint(run.init)
+        checkpoint = read_checkpoint(path)
+        about = describe(checkpoint, path)
+        theirs, ours = (
+            f"{len(survey.observed.bands)} bands and fields={survey.fields}" for survey in (about.survey, run.survey)
         )
-    launched = hardware.ranks > 1 and int(os.environ.get("SLURM_NTASKS", 1)) == hardware.ranks
-    if hardware.nodes > 1 and not launched:
-        raise CmbnetError(
-            f"trainer.nodes={hardware.nodes} needs a Slurm job of {hardware.ranks} tasks: see docs/scaling.md"
-        )
+        if about.network.kind != run.model.network.kind or theirs != ours:
+            raise CmbnetError(f"init={run.init} is of model={about.name} with {theirs}: train the same, or drop init=")
+        load_weights(network, checkpoint, path)
+    module = Separator(network, run, trained=resumed or run.init is not None)
+    module.configure_optimizers()
+    return module
+
+
+def _trainer(
+    run: Run, folder: RunFolder, taken: int, options: dict[str, Any], logger: Any, callbacks: Sequence[Any]
+) -> lightning.Trainer:
+    if logger is None:
+        logger = build_parts(run.logger, where="logger", kind=Logger, save_dir=str(folder.path)) or False
+    callbacks = [*build_parts(run.callbacks, where="callbacks", kind=lightning.Callback), *callbacks]
+    interval = min([max(run.model.steps // _LOGGED_POINTS, 1), *map(len, run.epochs_after(taken))])
+    if not any(isinstance(callback, ProgressBar) for callback in callbacks):
+        callbacks.append(TQDMProgressBar(refresh_rate=interval))
+    # Lightning runs the checkpoints last, in this order, so last.ckpt knows the latest best score.
+    saving = [SaveOnSignal(folder.last), BestCheckpoint(folder.best), LastCheckpoint(folder.last)]
     return lightning.Trainer(
-        accelerator="cuda" if on_gpu else "cpu",
-        devices=hardware.devices,
-        num_nodes=hardware.nodes,
-        # Lightning's plain `ddp` reruns the command line for each rank, which would replay a whole sweep.
-        strategy="ddp" if launched else "ddp_spawn" if hardware.ranks > 1 else "auto",
-        plugins=[VerifiedCheckpointIO()] if launched else [VerifiedCheckpointIO(), LightningEnvironment()],
+        **options | {"plugins": [*options["plugins"], VerifiedCheckpointIO()]},
+        default_root_dir=folder.path,
+        logger=logger,
+        callbacks=[*callbacks, TensorBoardExtras(), *saving],
         max_epochs=len(run.validation_steps()),
+        max_steps=run.model.steps,
         reload_dataloaders_every_n_epochs=1,
         use_distributed_sampler=False,
         num_sanity_val_steps=0,
-        log_every_n_steps=1,
-        benchmark=on_gpu,
-        logger=TensorBoardLogger(out, name="tensorboard", version="", default_hp_metric=False),
-        callbacks=[Progress(), Checkpoints(out / "checkpoints")],
-        enable_checkpointing=False,
-        enable_progress_bar=False,
+        log_every_n_steps=interval,
         enable_model_summary=False,
     )
 
 
-def _check_folder(out: Path, run: Run) -> None:
-    """Refuse a folder that holds the results of anything but this very run. A run that saved nothing has none."""
-    record = out / "run.json"
-    if record.exists() and (out / "checkpoints").exists():
-        earlier = Run.parse(json.loads(record.read_bytes()), where=str(record))
-        if key := earlier.first_difference(run):
-            raise CmbnetError(f"{out} holds a run with a different {key}: choose another out=, or delete it")
-    elif any((out / name).exists() for name in ("checkpoints", "metrics.json", "report.html")):
-        raise CmbnetError(f"{out} already holds other results: choose another out=")
-
-
 @contextmanager
-def _claim(out: Path, run: Run) -> Iterator[None]:
-    out.mkdir(parents=True, exist_ok=True)
+def _one_line_errors() -> Iterator[None]:
     try:
-        lock = FileLock(out / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise CmbnetError(f"another process is training in {out}: wait for it, or choose another out=") from None
-    with lock:
-        _check_folder(out, run)
-        write_json(out / "run.json", run.plain())
         yield
-
-
-@contextmanager
-def _without_advice() -> Iterator[None]:
-    """Lightning's banners and tips concern choices that cmbnet has made on purpose."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="lightning")
-        yield
+    except MisconfigurationException as error:
+        raise CmbnetError(" ".join(str(error).split())) from error
+    except torch.multiprocessing.ProcessRaisedException as error:  # it holds a spawned rank's traceback
+        if message := re.search(r"(?:CmbnetError|MisconfigurationException): (.*)\s*$", str(error)):
+            raise CmbnetError(message[1]) from None
+        raise

@@ -1,12 +1,52 @@
 """How to train, and on what hardware."""
 
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+import yaml
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from cmbnet.nets.settings import NetworkSettings
-from cmbnet.settings import Settings
+from cmbnet.settings import CONF, Settings
 from cmbnet.simulation.survey import Survey
+
+type Target = dict[str, Any]
+"""`_target_`, the dotted name of a class, with that class's arguments."""
+
+_MOST_UPDATES = 10**8  # a month at 40 a second
+
+
+def _target_or(*names: str | None) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        if not (isinstance(value.get("_target_"), str) if isinstance(value, Mapping) else value in names):
+            choices = ", ".join(name or "null" for name in names)
+            raise ValueError(f"choose {choices}, or a class by its _target_")
+        return value
+
+    return BeforeValidator(check)
+
+
+def _named_targets(group: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A group of loggers or callbacks, by name. A `_target_` directly in the group is one more, with no name."""
+    entries = {name: entry for name, entry in (group or {}).items() if entry is not None}
+    named = {name: entry for name, entry in entries.items() if isinstance(entry, Mapping) and "_target_" in entry}
+    rest = {key: value for key, value in entries.items() if key not in named}
+    if rest and "_target_" not in rest:
+        raise ValueError(f"{next(iter(rest))} has no _target_, and is none of those in use: {list(named)}")
+    return named | {"": rest} if rest else named
+
+
+type Targets = Annotated[dict[str, Target], BeforeValidator(_named_targets)]
 
 
 class Recipe(Settings):
@@ -14,9 +54,11 @@ class Recipe(Settings):
 
     name: str
     network: NetworkSettings
-    loss: Literal["l1", "huber"]
-    optimizer: Literal["adam", "muon"]
+    loss: Annotated[Literal["l1", "mse", "huber"] | Target, _target_or("l1", "mse", "huber")]
+    optimizer: Annotated[Literal["adam", "adamw", "muon"] | Target, _target_or("adam", "adamw", "muon")]
     """With `muon`, the hybrid's convolutions use Muon and all other parameters use Adam."""
+    scheduler: Annotated[Target | None, _target_or(None)] = None
+    """It takes the place of `final_lr`, `decay` and `warmup`."""
     lr: PositiveFloat
     final_lr: PositiveFloat
     decay: Literal["exponential", "linear"]
@@ -32,18 +74,15 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.optimizer == "muon" and self.network.kind != "hybrid":
+        if self.optimizer == "muon" and not self.network.suits_muon:
             raise ValueError("only the hybrid can use optimizer=muon")
+        if (updates := self.steps * self.repeats) >= _MOST_UPDATES:
+            raise ValueError(f"{updates:,} optimiser steps would take months or more: lower model.steps")
         return self
 
-    @property
-    def updates_per_step(self) -> int:
-        """How many times an optimiser steps for each batch, which is what Lightning counts."""
-        return self.repeats * (2 if self.optimizer == "muon" else 1)
-
     def lr_at(self, step: int) -> float:
-        """The learning rate of a step, counted from 0."""
-        done = step / max(self.steps - 1, 1)
+        """The learning rate of a step, counted from 0, if there is no `scheduler`."""
+        done = min(step / max(self.steps - 1, 1), 1.0)
         rise = min(1.0, (step + 1) / (self.warmup * self.steps + 1))
         if self.decay == "exponential":
             return rise * self.lr * (self.final_lr / self.lr) ** done
@@ -61,6 +100,8 @@ class Hardware(Settings):
     workers: NonNegativeInt | None = None
     """Loader processes for each device; None for none on a CPU and a share of the cores on a GPU."""
     compile: bool = False
+    find_unused_parameters: bool = False
+    """Several devices need this if some of a network's parameters don't affect its output."""
     validations: PositiveInt = 5
     """How many times a run validates and saves checkpoints."""
 
@@ -69,13 +110,22 @@ class Hardware(Settings):
         return self.devices * self.nodes
 
 
+def _default_logger() -> dict[str, Target]:
+    return dict(yaml.safe_load((CONF / "logger" / "tensorboard.yaml").read_bytes()))
+
+
 class Run(Settings):
     """Everything that a training run needs. `labels` are recorded for reports, and change nothing."""
 
     survey: Survey
     model: Recipe
     trainer: Hardware = Hardware()
+    init: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] | None = None
+    """A checkpoint or run folder whose weights training starts from."""
     labels: dict[str, str] = Field(default_factory=dict)
+    # These two aren't recorded: a logger's arguments may hold a key, and checkpoints get shared.
+    logger: Targets = Field(default_factory=_default_logger, exclude=True)
+    callbacks: Targets = Field(default_factory=dict, exclude=True)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -88,16 +138,26 @@ class Run(Settings):
         count = min(self.trainer.validations, self.model.steps)
         return [self.model.steps * (i + 1) // count for i in range(count)]
 
-    def first_difference(self, other: Self) -> str | None:
-        """The key of a setting that makes `other` a different run. The machine that it carries on with may change."""
-        ignored: Any = {"labels": True, "trainer": {"accelerator", "workers", "compile"}}
-        return _first_difference(*(run.model_dump(mode="json", exclude=ignored) for run in (self, other)))
+    def epochs_after(self, step: int) -> list[range]:
+        """The steps that are left once `step` have been taken, divided at the validations."""
+        stops = [stop for stop in self.validation_steps() if stop > step]
+        return [range(start, stop) for start, stop in zip([step, *stops], stops, strict=False)]
+
+    def first_difference(self, later: Self) -> str | None:
+        """The key of a setting that keeps `later` from carrying this run on. It may be longer, on another machine."""
+        ignored: Any = {
+            "labels": True,
+            "model": {"steps"} if later.model.steps > self.model.steps else set(),
+            "trainer": {"accelerator", "workers", "compile", "find_unused_parameters", "validations"},
+        }
+        return first_difference(*(run.model_dump(mode="json", exclude=ignored) for run in (self, later)))
 
 
-def _first_difference(first: dict[str, Any], second: dict[str, Any]) -> str | None:
-    for key, value in first.items():
-        if value != (other := second.get(key)):
+def first_difference(first: dict[str, Any], second: dict[str, Any]) -> str | None:
+    """The dotted key of the first value in which two plain settings differ."""
+    for key in first | second:
+        if (value := first.get(key)) != (other := second.get(key)):
             if isinstance(value, dict) and isinstance(other, dict):
-                return f"{key}.{_first_difference(value, other)}"
+                return f"{key}.{first_difference(value, other)}"
             return key
     return None

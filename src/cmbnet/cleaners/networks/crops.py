@@ -7,17 +7,16 @@ from torch import Tensor
 
 from cmbnet.cleaners.frontend import Frontend
 from cmbnet.cleaners.networks.base import Batch
+from cmbnet.cleaners.networks.cache import cache_beside
 from cmbnet.observations import Observations
 from cmbnet.rng import generator
-from cmbnet.settings import digest
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.skies import open_skies
 from cmbnet.simulation.survey import Split, Survey
 from cmbnet.sphere.levels import remove_zero_levels
 from cmbnet.sphere.transforms import pixel_sin_latitude
-from cmbnet.store import ArraySpec, Store
+from cmbnet.store import ArraySpec
 
-_CACHE_VERSION = 3  # raise it when Frontend or the needlet ILC changes
 _LIVE_TILES = 96  # held in memory at once
 _PLANE_WIDTH = 0.1  # in sin b; half of the crops are drawn from an exponential disc this wide
 _MASKED_SHARE = 0.1  # of the crops get random holes
@@ -40,16 +39,9 @@ class PreparedSkies:
         self.noise = open_noise(survey, data_dir)
         self.skies = open_skies(survey, split, data_dir)
 
-        recipe = {"version": _CACHE_VERSION, "instrument": digest(survey.observed.plain())}
-        recipe["ilc"] = frontend.settings.model_dump(exclude={"fallback"})
-        recipe |= {key: digest(survey.plain()[key]) for key in ("mask", "noise")}
         tile = (self.frontend.n_channels + 1, len(survey.stokes), *self.layout.tile_shape)
-        self.store = Store(
-            self.skies.path.parent / "views" / f"{self.skies.path.name}-{digest(recipe)}",
-            recipe=recipe,
-            length=len(self.skies),
-            arrays={"tiles": ArraySpec((len(self.kept_tiles), *tile), (1, *tile))},
-        )
+        arrays = {"tiles": ArraySpec((len(self.kept_tiles), *tile), (1, *tile))}
+        self.store = cache_beside(self.skies, survey, arrays, ilc=frontend.settings.model_dump(exclude={"fallback"}))
         self.store.fill(self._make, label=f"Needlet ILC of {split} skies")
 
     def __len__(self) -> int:

@@ -15,6 +15,8 @@ from cmbnet.targets import instantiate
 
 _SAMPLED_SKIES = 16
 _SAMPLED_PIXELS = 20_000  # of each sky
+_OUTLIER = 10  # times the median pixel
+_FAINTEST = 1e-3  # of the CMB's rms: without noise, a weaker combination of the bands may be mere rounding
 
 
 class CustomNetwork(WholeSkyNetwork):
@@ -32,9 +34,10 @@ class CustomNetwork(WholeSkyNetwork):
                 f"name the class again, as in network={settings.target}"
             )
         if isinstance(source, str):
-            source = instantiate({"_target_": source, "_partial_": True}, where="network")
+            source = instantiate({"_target_": source, "_partial_": True}, where="network").func
         try:
-            body = source(in_channels=self.in_channels, out_channels=self.out_channels, **settings.arguments)
+            with torch.device("cpu"):  # even to count the weights: a user's code may not run on the meta device
+                body = source(in_channels=self.in_channels, out_channels=self.out_channels, **settings.arguments)
         except TypeError as error:
             given = ", ".join(["in_channels", "out_channels", *settings.arguments])
             raise CmbnetError(f"the network can't be built from the arguments {given}: {error}") from error
@@ -58,6 +61,25 @@ class CustomNetwork(WholeSkyNetwork):
     def adapt(self, batches: Images, *, trained: bool) -> None:
         if trained:
             return
-        _, cmb = map(torch.from_numpy, batches.sample(_SAMPLED_SKIES, _SAMPLED_PIXELS))
+        images, cmb = map(torch.from_numpy, batches.sample(_SAMPLED_SKIES, _SAMPLED_PIXELS))
         self.scale_uk.copy_(cmb[self.wanted].square().mean().sqrt())
-        self.mixing /= self.scale_uk
+        pixels = self._channels(images[None])[0].double() / self.scale_uk
+        self.mixing.copy_(
+            (_whitening(pixels) if self.settings.whiten_bands else torch.eye(len(pixels))) / self.scale_uk
+        )
+
+
+def _whitening(pixels: Tensor) -> Tensor:
+    """The symmetric matrix that gives (channel, pixel) samples a unit covariance (ZCA).
+
+    Bands are so alike that gradient descent is slow to find the small differences that remove foregrounds. Of all the
+    matrices that uncorrelate them, this one leaves each channel closest to its band (Kessy et al. 2018).
+    """
+    matrix = torch.eye(len(pixels), dtype=pixels.dtype)
+    for _ in range(10):
+        # The few pixels in the plane would otherwise decide everything, so outliers are weighted down.
+        squares = (matrix @ pixels).square().mean(dim=0)
+        weights = 1 / (1 + squares / (_OUTLIER**2 * squares.median()))
+        variances, axes = torch.linalg.eigh((pixels * weights) @ pixels.T / weights.sum())
+        matrix = (axes * variances.clamp(min=_FAINTEST**2).rsqrt()) @ axes.T
+    return matrix

@@ -1,0 +1,4 @@
+# Log the learning rate of every optimiser.
+lr_monitor:
+  _target_: lightning.pytorch.callbacks.LearningRateMonitor
+  logging_interval: step

@@ -1,0 +1,2 @@
+# None but the checkpoints and the progress bar, which every run has.
+{}
