@@ -72,6 +72,9 @@ def test_listed_paths_may_have_commas_and_brackets(jobs):
         ("train +nsdie=16", "no option nsdie .did you mean nside"),
         ("train +scale.nsdie=16", "no option scale.nsdie"),
         ("train +scale.budgets.hybrid.full.step=1", "no option scale.budgets.hybrid.full.step"),
+        ("train seed=1,2", "add -m"),
+        ("train nside=${nope}", "'nope' not found"),
+        ("evaluate randomization=case2", "no option randomization"),
         ("train ~nside", "nside can't be removed"),
         ("train model={a", "can't be read"),
         ("train hydra/launcher=joblib", "add -m"),
@@ -156,6 +159,13 @@ def test_a_users_class_takes_any_argument_without_a_plus(jobs):
     assert swept[1][0]["model"]["loss"] == {"_target_": "torch.nn.HuberLoss", "delta": 2}
 
 
+def test_a_sweep_replaces_only_its_own_record(jobs):
+    for _ in range(2):
+        assert len(jobs("evaluate", "-m", "seed=1,2", "out=s")) == 2
+    with pytest.raises(SystemExit, match=r"multirun\.yaml is not from cmbnet predict"):
+        jobs("predict", "-m", "seed=3,4", "out=s")
+
+
 def test_showing_the_config_runs_nothing(jobs, capsys):
-    assert not jobs("train", "--config-dir", str(EXAMPLE), "experiment=quiet_pair", "--cfg", "job", "--resolve")
+    assert not jobs("train", "--config-dir", str(EXAMPLE), "experiment=quiet_pair", "-m", "seed=1,2", "--cfg", "job")
     assert "level: 0.5" in capsys.readouterr().out

@@ -60,8 +60,9 @@ def _one_line(error: Exception, command: str) -> str:
     message = " ".join(str(error).strip().split("\n\n")[0].split("\nSee ")[0].split("\n    full_key")[0].split())
     if isinstance(error, MissingConfigException) and error.options:
         return f"there is no {error.missing_cfg_file}: choose from {', '.join(error.options)}"
-    if group := re.search(r"Could not override '(.*?)'. No match in the defaults list", message):
-        return f"{group[1]} is not among the groups of `cmbnet {command}`: write +{group[1]}= to add a group of yours"
+    group = re.search(r"Could not override '(.*?)'. No match in the defaults list", message)
+    if group and not (CONF / group[1]).is_dir():
+        return f"{group[1]} is not among the groups of `cmbnet {command}`: write +{group[1]}= to add your own"
     if unknown := re.match(r"Could not override '(.*?)'", message):
         return f"there is no option {unknown[1]}: see `cmbnet {command} --help`"
     if missing := re.match(r"Missing mandatory value: (\S+)", message):

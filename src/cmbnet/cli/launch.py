@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,8 @@ def launch(command: str, arguments: Sequence[str]) -> None:
         fixed = sweeps.fixed_keys(request.overrides)
         for_hydra = ["hydra/job_logging=none", "hydra/hydra_logging=none", f"hydra.job.name={command}"]
         # Composing ahead takes time, and a plain command has nothing to gain from it.
+        if request.showing:
+            request = replace(request, overrides=next(sweeps.jobs(request.overrides)), sweep=False)
         if request.sweep or any(key.startswith("hydra") for key in fixed):
             for_hydra += _prepare(request, fixed)
 
@@ -77,8 +80,10 @@ def _prepare(request: Request, fixed: set[str]) -> list[str]:
     """Check every job, as a mistake in the last mustn't wait for the others. Returns a sweep's own overrides."""
     first = compose(request, next(sweeps.jobs(request.overrides)))
     in_files = [f"{key}={values}" for key, values in (first.hydra.sweeper.get("params") or {}).items()]
+    if request.showing:
+        return []
     if not request.sweep and first.hydra.mode != RunMode.MULTIRUN:
-        if not request.showing and (in_files or first.hydra.runtime.choices["hydra/launcher"] != "basic"):
+        if in_files or first.hydra.runtime.choices["hydra/launcher"] != "basic":
             raise CmbnetError("a launcher and hydra.sweeper.params act only in a sweep: add -m")
         return []
     given = {override.partition("=")[0] for override in request.overrides}
@@ -93,8 +98,9 @@ def _prepare(request: Request, fixed: set[str]) -> list[str]:
         if (name := sweeps.folder_name(sweeps.swept_values(job, fixed), number)) in names:
             raise CmbnetError(f"two jobs of the sweep would share the folder {name}: drop or rename one of the values")
         names.add(name)
-    folder = config["out"] or new_folder(request.command, "sweep")
-    return [f"hydra.sweep.dir={quote(str(folder))}", *([] if request.showing else ["hydra.mode=MULTIRUN"])]
+    folder = Path(str(config["out"] or new_folder(request.command, "sweep"))).expanduser()
+    sweeps.check_folder(folder, request.command)
+    return [f"hydra.sweep.dir={quote(str(folder))}", "hydra.mode=MULTIRUN"]
 
 
 def _run_job(command: str, composed: DictConfig, fixed: set[str]) -> None:
@@ -102,7 +108,8 @@ def _run_job(command: str, composed: DictConfig, fixed: set[str]) -> None:
     hydra_config = HydraConfig.get()
     in_sweep = hydra_config.mode == RunMode.MULTIRUN
     try:
-        config = plain_config(command, composed)
+        with short_errors(command):
+            config = plain_config(command, composed)
         out = config.pop("out")
         if in_sweep:
             swept = sweeps.swept_values(hydra_config.overrides.task, fixed)

@@ -41,6 +41,8 @@ def quote_override(argument: str, *, sweep: bool) -> str:
     if key not in PATH_KEYS:
         if value.startswith("{") or _is_understood(argument, sweep=sweep):
             return argument
+        if re.fullmatch(r"[-\d.e]+(,[-\d.e]+)+", value):
+            raise CmbnetError(f"{argument} has several values: add -m to sweep over them, or write a list as [{value}]")
     elif sweep and _SWEEP_FUNCTION.fullmatch(value):
         return argument
     return f"{written_key}={_Quoter(key, value).whole(sweep=sweep)}"

@@ -3,10 +3,15 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
+
+from cmbnet.errors import CmbnetError
 
 _LONGEST_NAME = 120
 
@@ -37,6 +42,17 @@ def folder_name(swept: dict[str, str], number: int) -> str:
     """A job's folder is named after its swept values, so that a rerun finds it whatever their order."""
     name = re.sub(r"[^\w.,=+-]+", "_", ",".join(sorted(f"{key}={value}" for key, value in swept.items())))
     return name if 0 < len(name.encode()) <= _LONGEST_NAME else f"job={number}"
+
+
+def check_folder(out: Path, command: str) -> None:
+    """Hydra writes a sweep's configuration to `out`, over whatever has that name."""
+    if (file := out / "multirun.yaml").exists():
+        with suppress(yaml.YAMLError, KeyError, TypeError):
+            if yaml.safe_load(file.read_bytes())["hydra"]["job"]["name"] == command:
+                return
+        raise CmbnetError(
+            f"{file} is not from cmbnet {command}, and would be replaced: move it, or choose another out="
+        )
 
 
 def _parse(overrides: Iterable[str]) -> list[Override]:
