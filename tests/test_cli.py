@@ -7,7 +7,6 @@ import time
 
 import pytest
 import torch
-from cmbnet.training.crops import View
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
@@ -36,7 +35,9 @@ def contents(folder):
 
 @pytest.mark.parametrize("group", ["experiment", "model", "sky", "randomization", "scale", "trainer"])
 def test_every_choice_composes_and_changes_something(compose, group):
-    runs = [compose(f"{group}={choice}").model_dump_json(exclude={"labels"}) for choice in choices(group)]
+    context = ["sky=fixed"] if group == "randomization" else []
+    usable = [choice for choice in choices(group) if choice != "folder"]  # that one needs a user's files
+    runs = [compose(*context, f"{group}={choice}").model_dump_json(exclude={"labels"}) for choice in usable]
     assert len(set(runs)) == len(runs)
 
 
@@ -45,7 +46,7 @@ def test_every_choice_composes_and_changes_something(compose, group):
     [
         ("train nside=100", "nside=100: must be a power of two"),
         ("train modle=unet8", "there is no option modle"),
-        ("train model=unet9", "choose from hybrid, unet5, unet8"),
+        ("train model=unet9", "choose from custom, hybrid, unet5, unet8"),
         ("train bands=[143,999]", "no band 999"),
         ("train model.lr=fast", "model.lr='fast'"),
         ("train trainer.devices=5", "shared equally"),
@@ -133,7 +134,7 @@ def test_two_ranks_inside_a_sweep_validate_each_sky_once(tmp_path):
     assert len(list(run.glob("tensorboard/events*"))) == 1
 
     model = load_model(run / "checkpoints/last.ckpt", device="cpu")
-    skies, errors = View(model.survey, "val", tmp_path / "data", model.network.settings.ilc), []
+    skies, errors = model.network.validation_batches(tmp_path / "data"), []
     for index in range(3):
         sky = {name: torch.as_tensor(x) for name, x in skies[index].items()}
         errors.append((model.network(sky["images"], sky["kept"]).cmb - sky["cmb"]).square().mean().item())

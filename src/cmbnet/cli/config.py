@@ -6,7 +6,6 @@ import yaml
 
 from cmbnet.errors import CmbnetError
 from cmbnet.settings import CONF
-from cmbnet.simulation.building import build_survey, describe  # noqa: F401
 
 
 def choices(name: str) -> list[str]:

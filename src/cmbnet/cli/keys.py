@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from cmbnet.cli.config import choices
 from cmbnet.errors import CmbnetError
 from cmbnet.settings import CONF
 
@@ -30,7 +31,7 @@ def check_keys(command: str, config: dict[str, Any], unresolved: str) -> dict[st
     if removed := [key for key in options if key not in config]:
         raise CmbnetError(f"{removed[0]} can't be removed: set it instead")
     if "scale" in config:
-        _check_scale(config["scale"], config.get("model", {}).get("name"))
+        _check_scale(config["scale"], config.get("model", {}))
     return {key: value for key, value in config.items() if key in known}
 
 
@@ -46,11 +47,11 @@ def _declared(name: str) -> tuple[list[str], list[str]]:
     return options, groups
 
 
-def _check_scale(scale: Any, model: str | None) -> None:
+def _check_scale(scale: Any, model: dict[str, Any]) -> None:
     """A scale is only referred to by other options, so no settings class sees it."""
     template = _load("scale/quick")
     budget = next(iter(template["budgets"].values()))
-    models = [*(path.stem for path in CONF.glob("model/*.yaml")), *([model] if model else [])]
+    models = [*choices("model"), *filter(None, [model.get("name"), model.get("network", {}).get("kind")])]
     _check_like(scale, template | {"budgets": dict.fromkeys(models, budget)}, "scale")
 
 

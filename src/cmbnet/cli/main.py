@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from cmbnet.cli.config import choices
 from cmbnet.errors import CmbnetError
 from cmbnet.settings import CONF
 
@@ -67,9 +68,7 @@ def _help(command: str) -> str:
         if line == "  - survey":
             lines += (CONF / "survey.yaml").read_text(encoding="utf-8").splitlines()[1:]
         elif line.startswith("  - ") and (CONF / name).is_dir():
-            lines.append(
-                f"{name}: {default}  # {', '.join(sorted(path.stem for path in (CONF / name).glob('*.yaml')))}"
-            )
+            lines.append(f"{name}: {default}  # {', '.join(choices(name))}")
         elif line not in ("defaults:", "  - base", "  - _self_"):
             lines.append(line)
     return "\n".join([f"usage: cmbnet {command} [key=value ...]", "", *lines, "", _COMMON])
