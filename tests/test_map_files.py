@@ -397,7 +397,8 @@ def test_nested_values_are_told_from_ring_ones(save, nside):
         for valid in (everywhere, np.arange(sky.size) < sky.size // 4):
             assert not seems_nested(sky + rng.normal(0, noise_uk, sky.size), valid)
     x, _, z = hp.pix2vec(nside, np.arange(sky.size))
-    assert not seems_nested(sky * np.exp(8 * x), np.abs(z) < 0.1)
+    for valid in (everywhere, np.abs(z) < 0.1):
+        assert not seems_nested(sky * np.exp(8 * x), valid) and not seems_nested(sky + 1e6 / (np.abs(z) + 0.01), valid)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ class _Conversion:
         }  # fmt: skip
         shape = (len(survey.stokes), 12 * survey.nside**2)
         path = data_dir / f"noise-n{survey.nside}-{digest(recipe)}.zarr"
-        if not listing.present and not path.exists() and (earlier := _same_but_for_rounding(recipe, data_dir)):
+        if band.bandpass and not path.exists() and (earlier := _same_but_for_rounding(recipe, data_dir)):
             path, recipe = earlier.path, earlier.recipe
         self.store = Store(path, recipe=recipe, length=len(listing.files), arrays={"noise": ArraySpec(shape, shape)})
         names = list(listing.files)
@@ -110,7 +110,10 @@ class _Conversion:
 def _same_but_for_rounding(recipe: dict[str, Any], data_dir: Path) -> Store | None:
     """A bandpass's integral is part of a store's name, and its last digits depend on the code and the machine."""
     for path in sorted(data_dir.glob(f"noise-n{recipe['nside']}-*.zarr")):
-        found = (store := Store.open(path)).recipe
+        try:
+            found = (store := Store.open(path)).recipe
+        except CmbnetError:  # another conversion's, damaged or only just begun
+            continue
         ours, theirs = recipe["mjy_sr_per_k"], found["mjy_sr_per_k"]
         if ours and theirs and math.isclose(ours, theirs, rel_tol=1e-6) and found | {"mjy_sr_per_k": ours} == recipe:
             return store

@@ -29,8 +29,6 @@ class Listing:
     """Where the listing is remembered."""
     files: dict[str, int | str]
     """By name in order, a stamp that changes with the file. In format 1 it is the size."""
-    present: bool
-    """Whether the files are there, and not only remembered."""
     sketches: dict[str, list[list[float]]]
     """For each store made of these files, a few numbers that tell its realisations apart."""
 
@@ -53,7 +51,7 @@ class Listing:
                 f"{folder} has {len(files)} files named {own_pattern}, and training, validation and testing each need "
                 "their own: add files or change noise.pattern"
             )
-        return cls(record, files, bool(paths), sketches if files == known else {})
+        return cls(record, files, sketches if files == known else {})
 
     def remember(self, store: str, sketches: list[list[float]]) -> None:
         write_json(self.record, {"format": _FORMAT, "files": self.files, "sketches": self.sketches | {store: sketches}})

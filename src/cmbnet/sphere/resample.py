@@ -66,7 +66,9 @@ def _evident_offset(maps: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
     if len(rings) < 3:
         return np.zeros(1, maps.dtype)
     means = np.stack([maps[:, ring].mean(axis=1, dtype=np.float64) for ring in rings], axis=1)
-    offset = np.average(means, axis=1, weights=[ring.size for ring in rings], keepdims=True)
+    # The sky's own mean over a ring grows as the square of the ring's size.
+    sizes = np.array([ring.size for ring in rings])
+    offset = np.polynomial.polynomial.polyfit(sizes**2, means.T, 1, w=np.sqrt(sizes))[0, :, None]
     return np.where(np.abs(offset) > 4 * means.std(axis=1, keepdims=True), offset, 0).astype(maps.dtype)
 
 

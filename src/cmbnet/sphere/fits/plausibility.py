@@ -86,15 +86,16 @@ def check_ordering(values: np.ndarray, valid: np.ndarray, table: MapTable) -> No
 
 def _smoother_if(values: np.ndarray, valid: np.ndarray, *, is_nested: bool) -> bool:
     """Whether neighbouring pixels agree far better if the map is NESTED, or else if it was needlessly reordered."""
-    base = ducc0.healpix.Healpix_Base(nside_of(values), "RING")
-    pixels = np.arange(0, values.size, max(values.size // 20_000, 1) | 1)
-    # Only the northern neighbour: a wrong order still keeps runs of pixels side by side.
-    pairs = np.stack([pixels, base.neighbors(pixels)[:, 3]])
-    pairs = pairs[:, pairs[1] >= 0]
-    orders = (pairs, base.ring2nest(pairs) if is_nested else base.nest2ring(pairs))
-    claimed, other = (indices[:, valid[indices].all(axis=0)] for indices in orders)
-    # A wrong order scatters a patch too, so the right one never has fewer neighbours with data.
-    if not 500 <= claimed.shape[1] <= 1.01 * other.shape[1]:
+    nside = nside_of(values)
+    base = ducc0.healpix.Healpix_Base(nside, "RING")
+    pixels = np.arange(0, values.size, max(values.size // 100_000, 1) | 1)
+    north = base.neighbors(pixels)[:, 3]
+    pairs = np.stack([pixels, north])[:, north >= 0]
+    first, other = base.ring2nest(pairs) if is_nested else base.nest2ring(pairs)
+    claimed = base.neighbors(first)[:, 3]
+    # Pairs that share a ring in the claimed order prove nothing, as the Galaxy varies little along one.
+    usable = (np.abs(first - other) > 16 * nside) & (claimed >= 0) & valid[first] & valid[other] & valid[claimed]
+    if (count := np.count_nonzero(usable)) < 100:
         return False
-    steps = [np.quantile(np.abs(values[first] - values[second]), 0.75) for first, second in (claimed, other)]
-    return bool(steps[1] < 0.75 * steps[0])
+    steps = [np.quantile(np.abs(values[first[usable]] - values[each[usable]]), 0.75) for each in (claimed, other)]
+    return bool(steps[1] < min(0.75, np.exp(-7 / np.sqrt(count))) * steps[0])  # the second bound is 5σ for pure noise
