@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cmbnet import ilc
 from cmbnet.errors import CmbnetError
-from cmbnet.ilc import grid
+from cmbnet.sphere import grid
 from cmbnet.ilc.needlet import windows
 from cmbnet.ilc.nulling import nulled_halves
 from cmbnet.instrument.files import load_instrument

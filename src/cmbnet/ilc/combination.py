@@ -4,7 +4,7 @@ import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc import METHODS
-from cmbnet.ilc.channels import Channels, band_alm
+from cmbnet.observations.channels import Channels, band_alm
 from cmbnet.ilc.harmonic import covariance, harmonic_weights, pixel_weights, subtract
 from cmbnet.ilc.needlet import Needlet, fit_needlets
 from cmbnet.ilc.settings import NeedletSettings

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmbnet.ilc import grid
+from cmbnet.sphere import grid
 from cmbnet.ilc.harmonic import regress, with_floor
 
 FIRST_STEP = 3e-4

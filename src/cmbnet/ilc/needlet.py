@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from cmbnet.ilc import grid
+from cmbnet.sphere import grid
 from cmbnet.ilc.local import local_weights
 from cmbnet.ilc.settings import NeedletSettings
 from cmbnet.sphere.spectra import cross_spectrum

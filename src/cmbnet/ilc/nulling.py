@@ -6,7 +6,7 @@ they bias the cross-spectrum. Crossing it instead with these noisier maps of the
 
 import numpy as np
 
-from cmbnet.ilc.channels import Channels, band_alm
+from cmbnet.observations.channels import Channels, band_alm
 from cmbnet.ilc.harmonic import covariance, harmonic_weights, subtract, windowed, with_floor
 from cmbnet.ilc.sources import find_sources, radio_spectrum
 from cmbnet.instrument.bands import Instrument
