@@ -1,0 +1,6 @@
+"""Self-calibration: the bands' relative gains and beams, measured on the CMB that they share. See docs/calibration.md."""
+
+from cmbnet.calibration.measurement import measure
+from cmbnet.calibration.result import Calibration
+
+__all__ = ["Calibration", "measure"]

@@ -60,7 +60,7 @@ def _zones_of_range(alm: np.ndarray, kept: np.ndarray, modes: float) -> list[tup
     # Blocks hold enough modes for their brightness not to be a matter of chance.
     block = max(4, round(lmax * math.sqrt(fraction) / _CELL_ROWS))
     rows = block * math.ceil(lmax / block)
-    area = grid.cell_area(rows) * (np.ones((1, 2 * rows)) if fraction == 1 else grid.sample(kept, rows))
+    area = grid.kept_area(kept, rows)
     cell_area = grid.pool(area, block).ravel()
     used = np.flatnonzero(cell_area > 0.3 * grid.pool(grid.cell_area(rows).repeat(2 * rows, 1), block).ravel())
     least = _MODES_PER_BAND * len(alm) + 10

@@ -8,7 +8,7 @@ from cmbnet.ilc.needlet import fit_needlets
 from cmbnet.instrument.bands import Instrument
 from cmbnet.nets.settings import FirstStep
 from cmbnet.observations import Observations
-from cmbnet.sphere.inpaint import inpaint
+from cmbnet.observations.channels import Channels
 from cmbnet.sphere.levels import remove_zero_levels
 from cmbnet.sphere.transforms import ALIASED_STEP, analysis, mix_alm, synthesis
 
@@ -41,27 +41,25 @@ class Frontend:
         return len(self.mixing) + (len(self.mixing) > 1)
 
     def __call__(self, observations: Observations) -> np.ndarray:
-        """(band, stokes, pixel) to (channel, stokes, pixel), whatever the zero levels and the unkept pixels are."""
-        kept = observations.kept
-        maps = inpaint(remove_zero_levels(observations.maps, kept), kept)
-        alm = analysis(maps, self.lmax, iterations=0 if self._lean else 1)
+        """(channel, stokes, pixel), whatever the zero levels and the pixels that aren't kept are."""
+        alm = observations.rough_alm if self._lean else observations.alm
         mixed = _mix(self.mixing, alm)
         if self.band_limited:
             channels = synthesis(mixed, self.nside)
         else:
             at_limit = self.mixing[..., -1:]
-            channels = np.tensordot(at_limit[..., 0].astype(np.float32), maps, 1)
+            channels = np.tensordot(at_limit[..., 0].astype(np.float32), observations.filled, 1)
             channels += synthesis(_mix(self.mixing - at_limit, alm), self.nside)
-        if len(maps) > 1:
+        if len(alm) > 1:
             base, free = mixed[0], mixed[1:]
-            start = subtract(base, free, pixel_weights(base, free))
-            cleaned, _ = fit_needlets(start, free, None if kept.all() else kept, self.settings, merge_top=self._lean)
+            start = subtract(base, free, pixel_weights(base, free, observations.uncertainty))
+            cleaned, _ = fit_needlets(start, free, observations, self.settings, merge_top=self._lean)
             ilc = synthesis(cleaned, self.nside)
             channels = np.concatenate([ilc[None], channels[1:], ilc - channels[:1]])
             if self._lean:
                 # A foreground's alias has its spectrum, so the ILC has removed that too, and only the CMB's is left.
                 channels[0] += synthesis(ALIASED_STEP * (cleaned - analysis(ilc, self.lmax)), self.nside)
-        return remove_zero_levels(channels, kept)
+        return remove_zero_levels(channels, observations.kept)
 
 
 def _mix(mixing: np.ndarray, alm: np.ndarray) -> np.ndarray:
@@ -83,9 +81,8 @@ def _mixing(instrument: Instrument, target: np.ndarray, spin: int) -> tuple[np.n
             f"no band of {instrument.name} resolves a {instrument.target_fwhm_arcmin}′ beam up to ℓ = {lmax}: "
             "raise target_fwhm_arcmin or lower nside"
         )
-    base = weights[:, None] * gain / (weights @ response)
-    differences = np.eye(len(weights))[..., None] * gain - response[:, None] * base
-    differences = np.delete(differences, weights.argmax(), axis=0)
+    matrix = Channels(gain, response, weights).matrix
+    base, differences = matrix[0], matrix[1:]
     covariance = np.einsum("ibl,jbl,bl,l->ij", differences, differences, noise, modes)
     base_rms = np.sqrt(np.sum((base**2 * noise) @ modes))
     whitening = base_rms * np.linalg.inv(np.linalg.cholesky(covariance))

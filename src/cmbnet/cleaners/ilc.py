@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cmbnet import ilc
 from cmbnet.cleaners.protocol import Cleaned, Fitted
-from cmbnet.errors import CmbnetError
+from cmbnet.ilc.combination import Combination
 from cmbnet.observations import Observations
 
 
@@ -15,12 +15,9 @@ class Ilc:
     name: str = "nilc"
 
     def __post_init__(self) -> None:
-        if self.name not in ilc.METHODS:
-            raise CmbnetError(f"there is no ILC {self.name!r}: choose from {', '.join(ilc.METHODS)}")
+        ilc.check_name(self.name)
 
     def fit(self, observations: Observations) -> Fitted:
-        seen = observations
-        combination = ilc.fit(seen.maps, seen.beams, seen.target_beam, method=self.name, mask=seen.kept)
-        return Fitted(
-            Cleaned(combination.cmb, seen.kept), lambda other: Cleaned(combination.apply(other.maps), other.kept)
-        )
+        combination = Combination(observations, self.name)
+        cleaned = Cleaned(combination.cmb, observations.kept)
+        return Fitted(cleaned, lambda other: Cleaned(combination.apply(other), other.kept))

@@ -1,76 +1,50 @@
-"""A fitted ILC."""
+"""An ILC's weights, fitted to one set of maps."""
 
 import numpy as np
 
-from cmbnet.errors import CmbnetError
-from cmbnet.ilc import METHODS
-from cmbnet.observations.channels import Channels, band_alm
 from cmbnet.ilc.harmonic import covariance, harmonic_weights, pixel_weights, subtract
-from cmbnet.ilc.needlet import Needlet, fit_needlets
+from cmbnet.ilc.needlet import Needlet, fit_needlets, weight_bytes
 from cmbnet.ilc.settings import NeedletSettings
-from cmbnet.sphere.transforms import nside_of, synthesis
+from cmbnet.observations import BandMaps
+from cmbnet.observations.channels import Channels, quietest_band
+from cmbnet.resources import require_memory
+from cmbnet.sphere.transforms import synthesis
+
+_MAPS_PER_BAND, _OTHER_MAPS = 7, 10  # float32 maps of each Stokes parameter at the peak, besides the input
 
 
 class Combination:
-    """The weights that minimise the variance of one set of maps, and `cmb`, those maps combined."""
+    """The weights that minimise the variance of calibrated maps, and `cmb`, those maps combined on the whole sphere."""
 
-    def __init__(
-        self, maps: np.ndarray, beams: np.ndarray, target_beam: np.ndarray, *, method: str, mask: np.ndarray | None
-    ) -> None:
-        _check_setup(maps, beams, target_beam, method, mask)
-        self._shape, self._nside = maps.shape, nside_of(maps)
-        self._mask = None if mask is None or mask.all() else mask
-        self._lmax = min(target_beam.size, 3 * self._nside) - 1
-        alm = self._band_alm(maps)
-        self._channels = Channels(alm, beams[:, : self._lmax + 1], target_beam[: self._lmax + 1])
-        reference, free = self._channels.split(alm)
-        del alm
+    def __init__(self, bands: BandMaps, method: str) -> None:
+        reference = quietest_band(bands.alm, bands.beams, bands.target_beam)
+        self._channels = Channels.around(reference, bands.beams, bands.target_beam)
+        base, free = self._channels.split(bands.alm)
         if method == "hilc":
-            self._weights = harmonic_weights(covariance(reference, free), 1.0 if mask is None else float(mask.mean()))
+            self._weights = harmonic_weights(covariance(base, free), float(bands.kept.mean()), bands.uncertainty)
         else:
-            self._weights = pixel_weights(reference, free)
+            self._weights = pixel_weights(base, free, bands.uncertainty)
         self._needlets: list[Needlet] = []
-        combined = self._combine(reference, free)
+        combined = subtract(base, free, self._weights)
         if method == "nilc" and len(free):
-            combined, self._needlets = fit_needlets(combined, free, self._mask, NeedletSettings())
-        self.cmb = self._map(combined)
+            combined, self._needlets = fit_needlets(combined, free, bands, NeedletSettings())
+        self.cmb = synthesis(combined, bands.nside)
 
-    def apply(self, maps: np.ndarray) -> np.ndarray:
-        """(stokes, pixel): other maps with the same bands, beams and mask, like half-mission maps, combined alike."""
-        if maps.shape != self._shape:
-            raise CmbnetError(f"the ILC was fitted to maps of shape {self._shape}, not {maps.shape}")
-        return self._map(self._combine(*self._channels.split(self._band_alm(maps))))
-
-    def _band_alm(self, maps: np.ndarray) -> np.ndarray:
-        finite = np.isfinite(maps).all(axis=(0, 1))
-        if not (finite if self._mask is None else finite[self._mask]).all():
-            raise CmbnetError("the maps have NaN or infinite pixels that the mask keeps: mask those pixels")
-        return band_alm(maps, self._mask, self._lmax)
-
-    def _combine(self, reference: np.ndarray, free: np.ndarray) -> np.ndarray:
-        combined = subtract(reference, free, self._weights)
+    def apply(self, bands: BandMaps) -> np.ndarray:
+        """(stokes, pixel): other maps with the same bands and beams, combined alike."""
+        base, free = self._channels.split(bands.alm)
+        combined = subtract(base, free, self._weights)
         for needlet in self._needlets:
             needlet.subtract(combined, needlet.fields(free[:, needlet.stokes]))
-        return combined
-
-    def _map(self, alm: np.ndarray) -> np.ndarray:
-        cmb = synthesis(alm, self._nside)
-        return cmb if self._mask is None else cmb * self._mask
+        return synthesis(combined, bands.nside)
 
 
-def _check_setup(
-    maps: np.ndarray, beams: np.ndarray, target_beam: np.ndarray, method: str, mask: np.ndarray | None
-) -> None:
-    if method not in METHODS:
-        raise CmbnetError(f"there is no ILC method {method!r}: choose from {', '.join(METHODS)}")
-    if maps.ndim != 3 or not maps.size or maps.shape[1] > 2 or maps.shape[2] != 12 * nside_of(maps) ** 2:
-        raise CmbnetError(f"maps of shape {maps.shape} aren't (band, stokes, pixel) HEALPix maps of T, or of Q and U")
-    if target_beam.ndim != 1 or target_beam.size < 3 or beams.shape != (len(maps), target_beam.size):
-        raise CmbnetError(
-            f"beams of shape {beams.shape} and a target of shape {target_beam.shape} don't suit {len(maps)} bands: "
-            "give (band, lmax + 1) and (lmax + 1,)"
-        )
-    if not (np.isfinite(beams).all() and np.isfinite(target_beam).all()):
-        raise CmbnetError("a beam has NaN or infinite values: use zero where it is unknown")
-    if mask is not None and (mask.dtype != bool or mask.shape != maps.shape[-1:] or not mask.any()):
-        raise CmbnetError(f"the mask must be a boolean map at Nside {nside_of(maps)} that keeps some pixels")
+def memory_bytes(n_bands: int, n_stokes: int, nside: int) -> int:
+    """The peak memory of a needlet ILC, which is the hungriest, besides that of its input."""
+    return 4 * (_MAPS_PER_BAND * n_bands + _OTHER_MAPS) * n_stokes * 12 * nside**2 + weight_bytes(3 * nside - 1, n_bands)
+
+
+def require_room(n_bands: int, n_stokes: int, nside: int) -> None:
+    """Refuse to begin cleaning maps whose transforms and weights can't fit."""
+    job = f"cleaning {n_bands} bands at Nside {nside}"
+    require_memory(memory_bytes(n_bands, n_stokes, nside), job, fix="lower nside=")

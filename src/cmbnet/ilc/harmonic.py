@@ -6,6 +6,7 @@ from cmbnet.sphere.transforms import lmax_of, m_starts, mix_alm
 
 FLOOR = 1e-5
 """CMB-free power below this fraction of the reference's is rounding or aliasing of the CMB, and isn't fitted."""
+_FLOOR_PER_UNCERTAINTY = 0.05
 MODES = 500.0
 """The least width of a harmonic window, in modes per fitted weight. The ILC's bias goes as its inverse."""
 RELATIVE_WIDTH = 0.08
@@ -26,10 +27,14 @@ def covariance(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
     return sums
 
 
-def with_floor(sums: np.ndarray) -> np.ndarray:
-    """Sums of products (..., channel, channel) whose CMB-free block is invertible, even with no noise."""
+def with_floor(sums: np.ndarray, uncertainty: float = 0.0) -> np.ndarray:
+    """Sums of products (..., channel, channel) whose CMB-free block is invertible, even with no noise.
+
+    A fractional `uncertainty` in the bands' calibration leaves some CMB in those channels, and the weights would cancel
+    the CMB with it (Dick et al. 2010). They can't use what lies below the floor, so that rises with the uncertainty.
+    """
     diagonal = np.diagonal(sums, axis1=-1, axis2=-2)
-    ridge = FLOOR * diagonal[..., :1] + 1e-12 * diagonal + 1e-100
+    ridge = (FLOOR + _FLOOR_PER_UNCERTAINTY * uncertainty) * diagonal[..., :1] + 1e-12 * diagonal + 1e-100
     ridge[..., 0] = 1e-100
     return sums + ridge[..., None] * np.eye(sums.shape[-1])
 
@@ -44,19 +49,19 @@ def subtract(reference: np.ndarray, free: np.ndarray, weights: np.ndarray) -> np
     return reference - mix_alm(free, np.moveaxis(weights, -1, 0))
 
 
-def pixel_weights(reference: np.ndarray, free: np.ndarray) -> np.ndarray:
+def pixel_weights(reference: np.ndarray, free: np.ndarray, uncertainty: float = 0.0) -> np.ndarray:
     """(stokes, ℓ, channel), all alike: the least variance of the map (Bennett et al. 2003), or of Q and U together."""
     lmax = lmax_of(reference)
     channels = np.concatenate([reference[None], free], dtype=np.complex128)
     channels[..., [0, 1, lmax + 1]] = 0  # the monopole and dipole
     channels[..., : lmax + 1] *= np.sqrt(0.5)  # the other coefficients stand for -m too
     real = channels.view(np.float64).reshape(len(channels), -1)
-    return np.broadcast_to(regress(with_floor(real @ real.T)), (len(reference), lmax + 1, len(free)))
+    return np.broadcast_to(regress(with_floor(real @ real.T, uncertainty)), (len(reference), lmax + 1, len(free)))
 
 
-def harmonic_weights(sums: np.ndarray, sky_fraction: float) -> np.ndarray:
+def harmonic_weights(sums: np.ndarray, sky_fraction: float, uncertainty: float = 0.0) -> np.ndarray:
     """(stokes, ℓ, channel): the least power around each multipole (Tegmark et al. 2003), in E and B apart."""
-    return regress(with_floor(windowed(sums, sky_fraction)[0]))
+    return regress(with_floor(windowed(sums, sky_fraction)[0], uncertainty))
 
 
 def windowed(sums: np.ndarray, sky_fraction: float) -> tuple[np.ndarray, np.ndarray]:

@@ -36,8 +36,9 @@ class _Cells(NamedTuple):
         return _Cells(*map(grid.pool, self))
 
     def rotated(self, basis: np.ndarray) -> _Cells:
-        # One large product is ten times as fast as two small ones in each cell.
-        precision = (self.precision.reshape(-1, basis.size) @ np.kron(basis, basis).T).reshape(self.precision.shape)
+        # Two large products are ten times as fast as two small ones in each cell.
+        half = (self.precision.reshape(-1, len(basis)) @ basis.T).reshape(self.precision.shape)
+        precision = (half.swapaxes(-1, -2).reshape(-1, len(basis)) @ basis.T).reshape(half.shape)
         return self._replace(precision=precision, pull=self.pull @ basis.T)
 
 
@@ -53,10 +54,11 @@ class _Level(NamedTuple):
 def local_weights(sums: np.ndarray, area: np.ndarray, modes: float, freedom: float) -> np.ndarray:
     """(channel, row, column): the multiples of the CMB-free channels that best explain the first channel.
 
-    `sums` (row, column, channel, channel) are area-weighted products, `area` is each cell's kept fraction of the
-    sphere, and the first channel has `modes` independent modes on the whole of it. `freedom` scales the learnt step.
+    `sums` (row, column, channel, channel) are area-weighted products `with_floor`, `area` is each cell's kept
+    fraction of the sphere,
+    and the first channel has `modes` independent modes on the whole of it. `freedom` scales the learnt step.
     """
-    cells, whiten = _whitened(with_floor(sums), area, modes)
+    cells, whiten = _whitened(sums, area, modes)
     _, root, basis = np.linalg.svd(_learn_step(cells))
     levels = _sweep_up(cells.rotated(basis), freedom * root**2, FAINT_STEP)
     top = levels[-1].passed

@@ -8,11 +8,14 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from cmbnet.sphere import grid
+from cmbnet.ilc.harmonic import with_floor
+from cmbnet.observations import BandMaps
 from cmbnet.ilc.local import local_weights
 from cmbnet.ilc.settings import NeedletSettings
 from cmbnet.sphere.spectra import cross_spectrum
 from cmbnet.sphere.transforms import filter_alm, lmax_of, truncate_alm
 
+_TREE_COPIES = 8
 FIT_EXPONENT = 0.3
 """Weights are fitted through this power of a needlet's window, which takes in more modes than its square root."""
 
@@ -54,38 +57,40 @@ def windows(lmax: int, first: float, *, merge_top: bool = False) -> list[np.ndar
 
 
 def fit_needlets(
-    start: np.ndarray, free: np.ndarray, mask: np.ndarray | None, settings: NeedletSettings, *, merge_top: bool = False
+    start: np.ndarray, free: np.ndarray, bands: BandMaps, settings: NeedletSettings, *, merge_top: bool = False
 ) -> tuple[np.ndarray, list[Needlet]]:
-    """A global ILC's (stokes, alm) with local corrections, and those corrections."""
-    first = settings.first_peak / math.sqrt(1.0 if mask is None else mask.mean())
+    """A global ILC of the `bands`, (stokes, alm), with local corrections from their `free` channels, and those."""
+    first = settings.first_peak / math.sqrt(bands.kept.mean())
     spectra = cross_spectrum(start, start)
     combined, needlets = start.copy(), []
-    for band, window in enumerate(windows(lmax_of(start), first, merge_top=merge_top)):
-        freedom = settings.large_scale_freedom if band < 2 else settings.freedom
-        for needlet, fields in _fit_band(start, free, spectra, mask, window, freedom):
+    for number, window in enumerate(windows(lmax_of(start), first, merge_top=merge_top)):
+        freedom = settings.large_scale_freedom if number < 2 else settings.freedom
+        for needlet, fields in _fit_window(start, free, spectra, bands, window, freedom):
             needlet.subtract(combined, fields)
             needlets.append(needlet)
     return combined, needlets
 
 
-def _fit_band(
-    start: np.ndarray,
-    free: np.ndarray,
-    spectra: np.ndarray,
-    mask: np.ndarray | None,
-    window: np.ndarray,
-    freedom: float,
+def weight_bytes(lmax: int, n_bands: int) -> int:
+    """The memory that the weights' tree needs, beyond that of the maps."""
+    rows, block = _geometry(lmax + 1)
+    return _TREE_COPIES * 8 * 2 * (rows // (block * _coarsening(n_bands))) ** 2 * n_bands**2
+
+
+def _fit_window(
+    start: np.ndarray, free: np.ndarray, spectra: np.ndarray, bands: BandMaps, window: np.ndarray, freedom: float
 ) -> Iterator[tuple[Needlet, np.ndarray]]:
     """The needlet of T, or those of E and B, each with its fields."""
     rows, block = _geometry(window.size)
-    area = grid.cell_area(rows) * (np.ones((1, 2 * rows)) if mask is None else grid.sample(mask, rows))
+    block *= _coarsening(len(free) + 1)
+    area = grid.kept_area(bands.kept, rows)
     if not area.any():
         return  # The patch is smaller than a cell: it has no modes this large.
     for stokes, spectrum in enumerate(spectra):
         # Whitening makes the least-squares fit the most likely one, with every mode counted alike.
         fit = window**FIT_EXPONENT * _whitening(spectrum)[: window.size]
         fields = _filtered(np.concatenate([start[None, stokes], free[:, stokes]]), fit)
-        sums = grid.block_products(fields, area, block)
+        sums = with_floor(grid.block_products(fields, area, block), bands.uncertainty)
         weights = local_weights(sums, grid.pool(area, block), _modes(fit**2 * spectrum[: window.size]), freedom)
         if window[:2].any():
             # Undoing the whitening would magnify what the weights scatter to the largest scales.
@@ -94,6 +99,11 @@ def _fit_band(
         else:
             needlet = Needlet(stokes, fit, np.divide(window, fit, out=np.zeros_like(fit), where=fit > 0), weights)
             yield needlet, fields[1:]
+
+
+def _coarsening(n_bands: int) -> int:
+    """Each block holds a matrix of band × band. Wider blocks for many bands keep the memory in proportion to them."""
+    return 1 if n_bands <= 10 else 2 if n_bands <= 24 else 4
 
 
 def _geometry(n_ell: int) -> tuple[int, int]:

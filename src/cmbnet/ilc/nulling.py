@@ -6,7 +6,11 @@ they bias the cross-spectrum. Crossing it instead with these noisier maps of the
 
 import numpy as np
 
-from cmbnet.observations.channels import Channels, band_alm
+from cmbnet.observations.channels import Channels, quietest_band
+from cmbnet.observations import Observations
+from cmbnet.calibration import Calibration, measure
+from cmbnet.ilc.levels import level_weights, with_level
+from cmbnet.sphere.arrays import as_maps, as_mask, with_data
 from cmbnet.ilc.harmonic import covariance, harmonic_weights, subtract, windowed, with_floor
 from cmbnet.ilc.sources import find_sources, radio_spectrum
 from cmbnet.instrument.bands import Instrument
@@ -20,14 +24,28 @@ _FAINT_SOURCES_UK2 = 5e-6
 _TAPER_DEG = 3.0
 
 
-def nulled_halves(first: np.ndarray, second: np.ndarray, instrument: Instrument, kept: np.ndarray) -> list[np.ndarray]:
-    """A (stokes, pixel) map of Q and U from each of two (band, stokes, pixel) splits of two bands or more."""
+def nulled_halves(
+    first: np.ndarray,
+    second: np.ndarray,
+    instrument: Instrument,
+    kept: np.ndarray,
+    *,
+    calibration: Calibration | None = None,
+) -> list[np.ndarray]:
+    """A (stokes, pixel) map of Q and U from each of two (band, stokes, pixel) splits of two bands or more.
+
+    The bands are calibrated on the splits' mean, unless their `calibration` is known already.
+    """
+    first, second = as_maps(first, name="the first half"), as_maps(second, name="the second half")
+    kept = as_mask(kept, nside_of(first)) & with_data(first) & with_data(second)
     nside, mask = nside_of(kept), None if kept.all() else kept
-    lmax = 3 * nside - 1
-    target_beam = instrument.target_beam(lmax, spin=2)
-    mean, noise = (band_alm((first + sign * second) / 2, mask, lmax) for sign in (1, -1))
-    channels = Channels(mean, instrument.beams(lmax, spin=2), target_beam)
-    mean_channels, noise_channels = channels.split(mean), channels.split(noise)
+    mean, noise = (Observations.of((first + sign * second) / 2, instrument, kept) for sign in (1, -1))
+    calibration = measure(mean) if calibration is None else calibration
+    mean, noise = calibration.applied(mean), calibration.applied(noise)
+    lmax, target_beam = mean.lmax, mean.target_beam
+    channels = Channels.around(quietest_band(mean.alm, mean.beams, target_beam), mean.beams, target_beam)
+    restoring = level_weights(mean)
+    mean_channels, noise_channels = channels.split(mean.alm), channels.split(noise.alm)
     taper = None if mask is None else apodize(close_pinholes(mask), _TAPER_DEG).astype(np.float32)
     total_sums, noise_sums = (_tapered_covariance(*each, taper) for each in (mean_channels, noise_channels))
 
@@ -36,7 +54,7 @@ def nulled_halves(first: np.ndarray, second: np.ndarray, instrument: Instrument,
     source = target_beam[:, None] * channels.response(radio_spectrum(np.array([band.ghz for band in instrument.bands])))
     source[:2] = 0
     faint = _FAINT_SOURCES_UK2 * sky_fraction * np.einsum("l,li,lj->lij", 2 * np.arange(lmax + 1) + 1, source, source)
-    weights = harmonic_weights(sums - (1 - _NOISE_SHARE) * noise_sums + faint, sky_fraction)
+    weights = harmonic_weights(sums - (1 - _NOISE_SHARE) * noise_sums + faint, sky_fraction, mean.uncertainty)
 
     source_left = source[:, 0] - (weights * source[:, 1:]).sum(axis=-1)
     half_sums, modes = windowed(sums + noise_sums, sky_fraction)
@@ -49,7 +67,7 @@ def nulled_halves(first: np.ndarray, second: np.ndarray, instrument: Instrument,
         # One CMB-free channel can't tell a source from dust. Each split finds its own, so their noises stay apart.
         if len(free) > 1:
             alm -= filter_alm(find_sources(free, source[:, 1:], half_power, searched), source_left)
-        halves.append(synthesis(alm, nside) * kept)
+        halves.append(with_level(synthesis(alm, nside), mean.levels + sign * noise.levels, restoring, kept))
     return halves
 
 

@@ -48,5 +48,6 @@ def _peaks(height: np.ndarray, searched: np.ndarray) -> np.ndarray:
     around = regrade(regrade(height, min(_SURROUNDINGS_NSIDE, max(1, nside // 16))), nside)
     sigma = np.maximum(around, np.median(around[searched])) / np.sqrt(np.pi / 2)
     high = np.flatnonzero(searched & (height > _THRESHOLD_SIGMA * sigma))
-    beside = height[ducc0.healpix.Healpix_Base(nside, "RING").neighbors(high)].max(axis=1)
+    neighbours = ducc0.healpix.Healpix_Base(nside, "RING").neighbors(high)
+    beside = height[neighbours].max(axis=1, where=neighbours >= 0, initial=0)  # 24 pixels have only seven
     return high[height[high] >= np.maximum(beside, _SIDELOBE * height[high].max(initial=0))]

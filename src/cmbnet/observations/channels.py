@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from cmbnet.sphere.spectra import cross_spectrum
 from cmbnet.sphere.transforms import filter_alm, lmax_of, mix_alm
 
 MAX_GAIN = 30.0
@@ -24,7 +25,8 @@ class Channels:
     def __init__(self, filters: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> None:
         self.reference = int(weights.argmax())
         self.others = np.delete(np.arange(len(weights)), self.reference)
-        self._filters, self._in_base = filters, np.flatnonzero(weights)
+        self.filters, self.band_shares = filters, shares
+        self._in_base = np.flatnonzero(weights)
         self._base = weights[:, None] * filters / (weights @ shares)
         self.share = np.vstack([np.ones(shares.shape[1]), shares[self.others]])
         """(channel, ℓ): one for the base, then how much of its band's difference from the base each channel holds."""
@@ -43,7 +45,7 @@ class Channels:
     @property
     def matrix(self) -> np.ndarray:
         """(channel, band, ℓ): what `split` does, with the base first."""
-        own = np.eye(len(self._filters))[self.others, :, None] * self._filters
+        own = np.eye(len(self.filters))[self.others, :, None] * self.filters
         return np.concatenate([self._base[None], own - self.share[1:, None] * self._base])
 
     def response(self, spectrum: np.ndarray) -> np.ndarray:
@@ -56,14 +58,12 @@ class Channels:
         base = mix_alm(alm[self._in_base], self._base[self._in_base])
         free = np.empty((len(self.others), *base.shape), base.dtype)
         for channel, band, share in zip(free, self.others, self.share[1:], strict=True):
-            np.subtract(filter_alm(alm[band], self._filters[band]), filter_alm(base, share), out=channel)
+            np.subtract(filter_alm(alm[band], self.filters[band]), filter_alm(base, share), out=channel)
         return base, free
 
 
 def quietest_band(alm: np.ndarray, beams: np.ndarray, target_beam: np.ndarray) -> int:
     """The band of (band, stokes, alm) that has the least variance at the target beam."""
-    from cmbnet.sphere.spectra import cross_spectrum
-
     ell = np.arange(lmax_of(alm) + 1)
     power = cross_spectrum(alm, alm).sum(axis=1) * (2 * ell + 1)
     gain = np.abs(target_beam[ell]) / np.maximum(np.abs(beams[:, ell]), 1e-100)

@@ -1,31 +1,80 @@
 """Band maps that have passed every check."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Instrument
-from cmbnet.sphere.transforms import nside_of
+from cmbnet.sphere.inpaint import inpaint
+from cmbnet.sphere.levels import zero_levels
+from cmbnet.sphere.transforms import analysis, nside_of, refine_alm
 
 
 @dataclass(frozen=True, eq=False)
 class BandMaps:
-    """Maps of one sky in several bands, with their beams: all that an ILC needs."""
+    """Maps of one sky in several bands, with their beams: all that an ILC needs.
+
+    The transforms that calibration and cleaning share are made on first use, and kept.
+    """
 
     maps: np.ndarray
     """(band, stokes, pixel): float32 in µK_CMB, RING order and Galactic coordinates; NaN where there are no data."""
     kept: np.ndarray
     """(pixel,): where the sky is to be cleaned. Every band has data there."""
     beams: np.ndarray
-    """(band, ℓ) from ℓ = 0."""
+    """(band, ℓ) from ℓ = 0 to the band limit."""
     target_beam: np.ndarray
     """(ℓ,): the beam that the cleaned map is to have."""
+    dipoles: np.ndarray | None = field(default=None, kw_only=True)
+    """(band, 3) in µK: the dipole of the observer's motion, if the maps held it and it has been taken out."""
+    uncertainty: float = field(default=0.0, kw_only=True)
+    """The fractional error that calibration has left in a typical band, which weights mustn't exploit."""
 
     @property
     def nside(self) -> int:
         return nside_of(self.maps)
+
+    @property
+    def lmax(self) -> int:
+        return self.target_beam.size - 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What messages call the bands."""
+        return tuple(f"number {number}" for number in range(1, len(self.maps) + 1))
+
+    @property
+    def ghz(self) -> np.ndarray | None:
+        """The bands' frequencies, if they are known."""
+        return None
+
+    @property
+    def noise_cl(self) -> np.ndarray | None:
+        """(band, ℓ): the nominal white noise in µK², if it is known."""
+        return None
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """(band, stokes): each map's mean over the kept sky that is farthest from the Galactic plane."""
+        return zero_levels(self.maps, self.kept)
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        """The maps less their `levels`, with the cut filled smoothly so that filters don't ring at its edge."""
+        return inpaint(self.maps - self.levels[..., None], self.kept)
+
+    @cached_property
+    def rough_alm(self) -> np.ndarray:
+        """(band, stokes, alm) of `filled`, by quadrature alone."""
+        return analysis(self.filled, self.lmax)
+
+    @cached_property
+    def alm(self) -> np.ndarray:
+        """The same with less aliasing, which matters above ℓ = 2 Nside."""
+        return refine_alm(self.rough_alm, self.filled)
 
     def within(self, mask: np.ndarray) -> Self:
         """The same maps with no more sky kept than the boolean `mask` keeps."""
@@ -59,3 +108,17 @@ class Observations(BandMaps):
         lmax, spin = 3 * nside_of(maps) - 1, 2 * (maps.shape[1] - 1)
         beams, target = instrument.beams(lmax, spin=spin), instrument.target_beam(lmax, spin=spin)
         return cls(maps, kept, beams, target, instrument, fields or ("QU" if spin else "T"), pixel_window)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.instrument.names
+
+    @property
+    def ghz(self) -> np.ndarray:
+        return np.array([band.ghz for band in self.instrument.bands])
+
+    @property
+    def noise_cl(self) -> np.ndarray:
+        spin = 2 * (self.maps.shape[1] - 1)
+        depths = np.radians(self.instrument.depths_uk_arcmin(spin=spin) / 60)
+        return (depths[:, None] * self.instrument.noise_windows(self.lmax, spin=spin)) ** 2

@@ -44,6 +44,11 @@ def sample(healpix: np.ndarray, rows: int) -> np.ndarray:
     return healpix[ducc0.healpix.Healpix_Base(nside_of(healpix), "RING").ang2pix(angles, threads())]
 
 
+def kept_area(kept: np.ndarray, rows: int) -> np.ndarray:
+    """(row, column): each cell's fraction of the sphere, or zero where a boolean RING map cuts its centre."""
+    return cell_area(rows) * (np.ones((1, 2 * rows)) if kept.all() else sample(kept, rows))
+
+
 def block_products(fields: np.ndarray, weight: np.ndarray, block: int) -> np.ndarray:
     """(row, column, field, field) on a grid `block` times coarser: weighted sums of the fields' products."""
     count, rows = len(fields), fields.shape[1] // block

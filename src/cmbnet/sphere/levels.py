@@ -15,10 +15,14 @@ def quiet_pixels(kept: np.ndarray) -> np.ndarray:
     return kept & (height >= ordered[math.ceil(0.75 * (ordered.size - 1))])
 
 
+def zero_levels(maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """(...): the mean of each (..., pixel) map in its quiet pixels."""
+    return np.mean(maps, axis=-1, dtype=np.float64, where=quiet_pixels(kept)).astype(maps.dtype)
+
+
 def remove_zero_levels(maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Shift each map to a mean of zero in its quiet pixels, and zero the pixels that aren't kept."""
-    levels = np.mean(maps, axis=-1, keepdims=True, dtype=np.float64, where=quiet_pixels(kept))
-    levelled = maps - levels.astype(maps.dtype)
+    levelled = maps - zero_levels(maps, kept)[..., None]
     return levelled if kept.all() else np.where(kept, levelled, 0)
 
 

@@ -50,3 +50,8 @@ def pixel_vectors(nside: int, pixels: np.ndarray | None = None) -> np.ndarray:
     """(pixel, 3): unit vectors to the centres of some RING pixels, or of all."""
     pixels = np.arange(12 * nside**2) if pixels is None else pixels
     return ducc0.healpix.Healpix_Base(nside, "RING").pix2vec(pixels, threads())
+
+
+def central_pixels(nside: int, coarse: int) -> np.ndarray:
+    """For each RING pixel at a coarser Nside, the pixel at `nside` that holds its centre."""
+    return ducc0.healpix.Healpix_Base(nside, "RING").vec2pix(pixel_vectors(coarse).round(12))

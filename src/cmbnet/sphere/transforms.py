@@ -68,9 +68,18 @@ def analysis(maps: np.ndarray, lmax: int, *, iterations: int = 0) -> np.ndarray:
         )
     alm *= 4 * np.pi / maps.shape[-1]
     for iteration in range(iterations):
-        step = ALIASED_STEP if iteration == 0 and lmax > 2.5 * nside else 1.0
-        alm += step * analysis(maps - synthesis(alm, nside), lmax)
+        alm = refine_alm(alm, maps, first=iteration == 0)
     return alm
+
+
+def refine_alm(alm: np.ndarray, maps: np.ndarray, *, first: bool = True) -> np.ndarray:
+    """One Jacobi iteration towards the coefficients of `maps`. One map at a time, to save memory."""
+    nside, lmax = nside_of(maps), lmax_of(alm)
+    step = ALIASED_STEP if first and lmax > 2.5 * nside else 1.0
+    refined = np.empty_like(alm)
+    for i in np.ndindex(maps.shape[:-2]):
+        refined[i] = alm[i] + step * analysis(maps[i] - synthesis(alm[i], nside), lmax)
+    return refined
 
 
 def filter_alm(alm: np.ndarray, window: np.ndarray) -> np.ndarray:

@@ -1,0 +1,79 @@
+"""The dipole of the observer's motion, which some maps keep: it is thirty times the anisotropies."""
+
+from dataclasses import replace
+
+import numpy as np
+from ducc0.healpix import ang2vec
+
+from cmbnet.observations.maps import BandMaps
+from cmbnet.sphere.ordering import pixel_vectors
+
+SOLAR_UK = 3366.6 * ang2vec(np.radians([90 - 48.247, 263.986]))
+"""Planck intermediate results LVII (2020), in Galactic coordinates."""
+
+_SAMPLES = 8000
+_PLAIN_UK = 500.0  # no dipole that the anisotropies or foregrounds give the quietest band comes near this
+_WIDE_SKY = 0.02  # the least variance of the pixels' directions, along any axis, that lets a free dipole be fitted
+_CMB_GRADIENT_UK = 45.0  # the rms with which the anisotropies mimic a dipole across a patch
+
+
+def dipole_map(vector: np.ndarray, nside: int) -> np.ndarray:
+    """(pixel,) of a (3,) dipole."""
+    blocks = np.array_split(np.arange(12 * nside**2), 12)
+    return np.concatenate([(pixel_vectors(nside, pixels) @ vector).astype(np.float32) for pixels in blocks])
+
+
+def without_dipole[Maps: BandMaps](bands: Maps) -> Maps:
+    """T maps less the dipole, in those bands that hold it. It is found in the band that it dominates most."""
+    if bands.maps.shape[1] != 1:
+        return bands
+    pixels = np.flatnonzero(bands.kept)
+    pixels = pixels[:: 1 + pixels.size // _SAMPLES]
+    if pixels.size < 100:
+        return bands
+    directions, values = pixel_vectors(bands.nside, pixels), bands.maps[:, 0, pixels].astype(float)
+    directions -= directions.mean(axis=0)
+    dipole = _find(values, directions)
+    if dipole is None:
+        return bands
+    pattern = directions @ dipole
+    before, after = _spread(values), _spread(values - pattern)
+    # Where foregrounds hide the dipole, a band is taken to be like the others.
+    holds = (after < before) | (np.minimum(before, after) > 2 * _spread(pattern))
+    maps = bands.maps.copy()
+    maps[holds] -= dipole_map(dipole, bands.nside)
+    return replace(bands, maps=maps, dipoles=np.outer(holds, dipole))
+
+
+def _spread(values: np.ndarray) -> np.ndarray:
+    """A standard deviation that ignores the Galactic plane."""
+    return 1.48 * np.median(np.abs(values - np.median(values, axis=-1, keepdims=True)), axis=-1)
+
+
+def _find(values: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
+    solar = directions @ SOLAR_UK
+    wide = np.linalg.eigvalsh(np.cov(directions.T))[0] > _WIDE_SKY
+    if not wide and solar.std() < 2 * _CMB_GRADIENT_UK:
+        return None  # across so small a patch it is as faint as the CMB, and does no harm
+    design = np.column_stack([np.ones(len(solar)), directions if wide else solar])
+    fits = [_robust_fit(design, band) for band in values]
+    strength = [np.std(design @ fit) / (scatter + 1e-30) for fit, scatter in fits]
+    fit = fits[int(np.argmax(strength))][0][1:]
+    if not wide:
+        return SOLAR_UK if abs(fit[0] - 1) < 0.5 and min(s for _, s in fits) < solar.std() * 2 else None
+    if np.linalg.norm(fit - SOLAR_UK) < 0.15 * np.linalg.norm(SOLAR_UK):
+        return SOLAR_UK
+    # One in another direction, as in maps of another frame, is the CMB's only if the bands agree on it.
+    alike = sum(np.linalg.norm(other[1:] - fit) < 0.1 * np.linalg.norm(fit) for other, _ in fits)
+    return fit if np.linalg.norm(fit) > _PLAIN_UK and max(strength) > 3 and alike >= min(2, len(fits)) else None
+
+
+def _robust_fit(design: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float]:
+    """Least squares that gives outliers less and less weight, and the scatter about it."""
+    weights = np.ones(values.size)
+    for _ in range(4):
+        fit = np.linalg.solve(design.T * weights @ design, design.T @ (weights * values))
+        residual = values - design @ fit
+        scatter = float(_spread(residual))
+        weights = 1 / (1 + (residual / (2 * scatter + 1e-30)) ** 2) ** 2 + 1e-12
+    return fit, scatter
