@@ -6,12 +6,12 @@ import healpy as hp
 import numpy as np
 import torch
 from broom_peer import broom_nilc
+from cmbnet.nets.network import Network
 from measure import seconds
 
 from cmbnet import evaluation, prediction
 from cmbnet.cli.launch import compose_run
 from cmbnet.inference import load_model
-from cmbnet.nets.network import Network
 from cmbnet.report.compare import write_comparison
 from cmbnet.report.runs import read_runs
 from cmbnet.resources import keep_freed_memory

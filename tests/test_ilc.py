@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from cmbnet import ilc
 from cmbnet.errors import CmbnetError
-from cmbnet.sphere import grid
 from cmbnet.ilc.needlet import windows
 from cmbnet.ilc.nulling import nulled_halves
 from cmbnet.instrument.files import load_instrument
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.skies import Simulator
 from cmbnet.simulation.survey import Counts, Survey
+from cmbnet.sphere import grid
 from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.sphere.layout import one_face
 from cmbnet.sphere.masks import galactic_mask

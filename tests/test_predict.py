@@ -65,6 +65,7 @@ def command(folder, out, *options, method="hilc"):
 
 def untrained(instrument, kind, fields="T"):
     from cmbnet.nets.network import seeded_network
+
     from cmbnet.nets.settings import HybridSettings, UNetSettings
 
     settings = UNetSettings(channels=(4,), encoder_kernels=(4,), decoder_kernels=(4,), mixed_precision=False)

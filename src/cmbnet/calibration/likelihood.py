@@ -92,7 +92,9 @@ def fit_leaks(zones: Zones, channels: Channels, noise_cl: np.ndarray | None, pri
 
         leaks = (prior @ found.posterior(prior)[1]).reshape(leaks.shape)
         noise_change = to_noise[:, -1] - to_noise[:, :-1] @ leaks.ravel()
-        slopes = to_slopes[..., -1] - np.matvec(to_slopes[..., :n_free], leaks) - to_slopes[..., n_free:-1] @ noise_change
+        slopes = (
+            to_slopes[..., -1] - np.matvec(to_slopes[..., :n_free], leaks) - to_slopes[..., n_free:-1] @ noise_change
+        )
     return found
 
 

@@ -10,6 +10,7 @@ from cmbnet.errors import CmbnetError
 from cmbnet.ilc.combination import require_room
 from cmbnet.ilc.levels import level_weights, with_level
 from cmbnet.observations import Observations
+from cmbnet.observations.dipole import without_dipole
 from cmbnet.sphere.arrays import as_maps
 from cmbnet.sphere.levels import remove_mean
 
@@ -20,27 +21,30 @@ class Outcome:
 
     cleaned: Cleaned
     calibration: Calibration
+    dipole_removed: bool
     _cleaner: Cleaner
     _fitted: Fitted
     _level_weights: np.ndarray
 
     def apply(self, other: Observations) -> Cleaned:
         """Other maps of the same sky, such as a half mission's, calibrated and combined alike."""
-        other = self.calibration.applied(replace(other))
+        other = self.calibration.applied(without_dipole(replace(other)) if self.dipole_removed else replace(other))
         cleaned = self._fitted.apply(other) if self._fitted.apply else self._cleaner.fit(other).cleaned
         return _finished(cleaned, other, self._level_weights, self._cleaner.name)
 
 
 def run_cleaner(cleaner: Cleaner, observations: Observations, *, calibrate: bool = True) -> Outcome:
-    """Calibrate the bands against each other, clean them, and give the result its zero level."""
+    """Take out any solar dipole, calibrate the bands against each other, clean them, and give the result its zero level."""
     require_room(*observations.maps.shape[:2], observations.nside)
-    observations = replace(observations)  # so that the transforms, which are most of the memory, go with this call
+    # A copy, so that the transforms that it keeps, which are most of the memory, end with this call.
+    observations = without_dipole(replace(observations))
     calibration = measure(observations) if calibrate else Calibration()
     observations = calibration.applied(observations)
     fitted, weights = cleaner.fit(observations), level_weights(observations)
     if not isinstance(fitted, Fitted):
         raise CmbnetError(f"{cleaner.name}'s fit gave a {type(fitted).__name__}: return Fitted(Cleaned(cmb, kept))")
-    return Outcome(_finished(fitted.cleaned, observations, weights, cleaner.name), calibration, cleaner, fitted, weights)
+    cleaned = _finished(fitted.cleaned, observations, weights, cleaner.name)
+    return Outcome(cleaned, calibration, observations.dipoles is not None, cleaner, fitted, weights)
 
 
 def _finished(cleaned: Cleaned, observations: Observations, weights: np.ndarray, name: str) -> Cleaned:

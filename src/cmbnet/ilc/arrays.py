@@ -8,8 +8,8 @@ from cmbnet.ilc import check_name
 from cmbnet.ilc.combination import Combination, require_room
 from cmbnet.ilc.levels import level_weights, with_level
 from cmbnet.observations import BandMaps
-from cmbnet.observations.entry import band_maps, stacked
 from cmbnet.observations.dipole import without_dipole
+from cmbnet.observations.entry import band_maps, stacked
 
 
 class FittedIlc:
@@ -26,7 +26,7 @@ class FittedIlc:
         calibrate: bool,
     ) -> None:
         check_name(method)
-        bands = band_maps(maps, beams, target_beam, mask=mask)
+        bands = without_dipole(band_maps(maps, beams, target_beam, mask=mask))
         require_room(*bands.maps.shape[:2], bands.nside)
         self.kept, self._shape, self._beams = bands.kept, bands.maps.shape, (bands.beams, bands.target_beam)
         self._had_dipole = bands.dipoles is not None

@@ -41,10 +41,12 @@ class Combination:
 
 def memory_bytes(n_bands: int, n_stokes: int, nside: int) -> int:
     """The peak memory of a needlet ILC, which is the hungriest, besides that of its input."""
-    return 4 * (_MAPS_PER_BAND * n_bands + _OTHER_MAPS) * n_stokes * 12 * nside**2 + weight_bytes(3 * nside - 1, n_bands)
+    return 4 * (_MAPS_PER_BAND * n_bands + _OTHER_MAPS) * n_stokes * 12 * nside**2 + weight_bytes(
+        3 * nside - 1, n_bands
+    )
 
 
-def require_room(n_bands: int, n_stokes: int, nside: int) -> None:
-    """Refuse to begin cleaning maps whose transforms and weights can't fit."""
-    job = f"cleaning {n_bands} bands at Nside {nside}"
-    require_memory(memory_bytes(n_bands, n_stokes, nside), job, fix="lower nside=")
+def require_room(n_bands: int, n_stokes: int, nside: int, *, inputs: int = 0) -> None:
+    """Refuse to begin cleaning maps whose transforms and weights can't fit, beside sets of `inputs` yet to be read."""
+    needed = memory_bytes(n_bands, n_stokes, nside) + inputs * 4 * n_bands * n_stokes * 12 * nside**2
+    require_memory(needed, f"cleaning {n_bands} bands at Nside {nside}", fix="lower nside=")

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmbnet.sphere import grid
 from cmbnet.ilc.harmonic import regress, with_floor
+from cmbnet.sphere import grid
 
 FIRST_STEP = 3e-4
 """Where learning starts: the fraction of the faint sky's variance that one step of one weight explains."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from cmbnet.sphere import grid
 from cmbnet.ilc.harmonic import with_floor
-from cmbnet.observations import BandMaps
 from cmbnet.ilc.local import local_weights
 from cmbnet.ilc.settings import NeedletSettings
+from cmbnet.observations import BandMaps
+from cmbnet.sphere import grid
 from cmbnet.sphere.spectra import cross_spectrum
 from cmbnet.sphere.transforms import filter_alm, lmax_of, truncate_alm
 

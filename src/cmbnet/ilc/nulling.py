@@ -6,14 +6,14 @@ they bias the cross-spectrum. Crossing it instead with these noisier maps of the
 
 import numpy as np
 
-from cmbnet.observations.channels import Channels, quietest_band
-from cmbnet.observations import Observations
 from cmbnet.calibration import Calibration, measure
-from cmbnet.ilc.levels import level_weights, with_level
-from cmbnet.sphere.arrays import as_maps, as_mask, with_data
 from cmbnet.ilc.harmonic import covariance, harmonic_weights, subtract, windowed, with_floor
+from cmbnet.ilc.levels import level_weights, with_level
 from cmbnet.ilc.sources import find_sources, radio_spectrum
 from cmbnet.instrument.bands import Instrument
+from cmbnet.observations import Observations
+from cmbnet.observations.channels import Channels, quietest_band
+from cmbnet.sphere.arrays import as_maps, as_mask, with_data
 from cmbnet.sphere.masks import apodize, close_pinholes
 from cmbnet.sphere.transforms import analysis, filter_alm, lmax_of, nside_of, synthesis
 

@@ -1,7 +1,6 @@
 """Maps that repeat themselves or each other, where they should hold data of their own."""
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 from ducc0.healpix import Healpix_Base

@@ -7,12 +7,12 @@ import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.observations.maps import Observations
-from cmbnet.sphere.ordering import pixel_vectors, regrade
+from cmbnet.sphere.ordering import coarse_sums, pixel_vectors
 
 _NSIDE = 16
 _POLES = {
     "equatorial": (-0.8677, -0.1981, 0.4560),
-    "ecliptic": (-0.8677, 0.0004, 0.4972),
+    "ecliptic": (-0.8677, -0.0004, 0.4972),
     "rotated from equatorial": (-0.4838, 0.7470, 0.4560),
     "rotated from ecliptic": (-0.0965, 0.8623, 0.4972),
 }
@@ -31,11 +31,12 @@ class CoarseSky:
     def __init__(self, observations: Observations) -> None:
         self._observations, kept = observations, observations.kept
         nside = min(_NSIDE, observations.nside)
-        share = regrade(kept.astype(np.float32), nside)
-        seen = share > 0.5
-        sums = np.stack([regrade(np.where(kept, band, 0), nside)[:, seen] for band in observations.maps])
+        counts = coarse_sums(kept, nside)
+        seen = counts > 0.5 * kept.size / counts.size
+        maps = observations.maps
+        sums = np.stack([coarse_sums(band if kept.all() else np.where(kept, band, 0), nside)[:, seen] for band in maps])
         self._directions, self._fraction = pixel_vectors(nside)[seen], float(seen.mean())
-        self._maps = sums / share[seen]
+        self._maps = sums / counts[seen]
         self._usable = seen.sum() >= _LEAST_PIXELS * (nside / _NSIDE) ** 2
         if self._usable:
             self._maps -= np.median(self._maps, axis=-1, keepdims=True)
@@ -67,7 +68,7 @@ class CoarseSky:
         above = level[:, None] > np.where(with_co, _CO_PEAK, _PEAK)[:, None] * np.maximum(level, 0) + _MARGIN_UK
         for i, j in itertools.combinations(range(len(ghz)), 2):
             rises = above[j, i] and ghz[j] > _SPINNING_DUST_GHZ
-            if rises and (ghz[j] < _FALLS_BELOW_GHZ or above[j, j + 1 :].any()) or (
+            if (rises and (ghz[j] < _FALLS_BELOW_GHZ or above[j, j + 1 :].any())) or (
                 above[i, j] and ghz[i] > _RISES_ABOVE_GHZ
             ):
                 raise CmbnetError(

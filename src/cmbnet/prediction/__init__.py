@@ -1,13 +1,20 @@
-"""Cleaning observed maps, and describing the result.
+"""From observed maps to a cleaned one, with its spectra and its comparison with another."""
 
-planck = load_instrument("planck")
-maps = read_observations(files, planck).maps
-prediction = predict(maps, method="nilc", instrument=planck)  # or predict(maps, model=load_model(run))
-prediction.write(Path("cmb.fits"))
-"""
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from cmbnet.prediction.cleaning import Prediction, predict
-from cmbnet.prediction.comparison import Comparison, compare
-from cmbnet.prediction.power import Spectra, spectra
+if TYPE_CHECKING:
+    from cmbnet.prediction.cleaning import predict
+    from cmbnet.prediction.comparison import Comparison, compare
+    from cmbnet.prediction.power import Spectra, spectra
+    from cmbnet.prediction.result import Prediction
 
 __all__ = ["Comparison", "Prediction", "Spectra", "compare", "predict", "spectra"]
+_MODULES = {"predict": "cleaning", "Prediction": "result", "compare": "comparison", "Comparison": "comparison"}
+
+
+def __getattr__(name: str) -> Any:
+    """SciPy is imported on first use, so that checking the command's options doesn't wait for it."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'power')}"), name)

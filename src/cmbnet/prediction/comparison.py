@@ -4,16 +4,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cmbnet.errors import CmbnetError
 from cmbnet.metrics.maps import Offsets, high_latitude
-from cmbnet.prediction.cleaning import Prediction
+from cmbnet.observations.entry import Mask
 from cmbnet.prediction.power import Spectra, band_powers, narrowed
+from cmbnet.prediction.result import Prediction
 from cmbnet.sphere import beams
-from cmbnet.sphere.fits import SkyMap
-from cmbnet.sphere.masks import usable_pixels
+from cmbnet.sphere.arrays import as_maps, with_data
+from cmbnet.sphere.fits import SkyMap, check_amplitude
+from cmbnet.sphere.masks import apodize, read_mask
 from cmbnet.sphere.resample import resample, resample_mask
-from cmbnet.sphere.transforms import nside_of
+from cmbnet.sphere.spectra import cross_spectrum
+from cmbnet.sphere.transforms import analysis, nside_of
+from cmbnet.units import pixel_arcmin
+
+_BEAM_TOLERANCE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +35,12 @@ class Comparison:
     """Of the difference, over all the common sky (`all`), at |b| > 20° (`high_latitude`) and in the mask (`mask`)."""
     spectra: Spectra | None
     """Of `cleaned`, `reference` and their `difference`, in the mask."""
+    beam_assumed: bool = False
+    """Whether the reference stated no beam, and was found to have the cleaned map's."""
 
     def plain(self) -> dict[str, Any]:
         return {
+            "beam_assumed": self.beam_assumed,
             "nside": nside_of(self.kept),
             "fwhm_arcmin": self.fwhm_arcmin,
             "sky_fraction": float(self.kept.mean()),
@@ -41,16 +51,18 @@ class Comparison:
 
 
 def compare(
-    prediction: Prediction, reference: SkyMap | np.ndarray, *, mask: np.ndarray | None = None, spectra: bool = True
+    prediction: Prediction, reference: SkyMap | ArrayLike, *, mask: Mask = None, spectra: bool = True
 ) -> Comparison:
-    """Compare with a map of T, or of Q and U, at any Nside. One that states no beam is taken to have the target's.
+    """Compare with a map of T, or of Q and U, at any Nside. One that states no beam must have the cleaned map's.
 
-    `mask`, at the prediction's Nside, gives a further region to score, and is where the spectra are taken.
+    `mask` gives a further region to score, and is where the spectra are taken.
     """
     own_fwhm, polarized = prediction.instrument.target_fwhm_arcmin, prediction.fields != "T"
     if not isinstance(reference, SkyMap):
-        values = np.atleast_2d(np.asarray(reference, np.float32))
-        reference = SkyMap(values, usable_pixels(values), None, prediction.pixel_window)
+        values = np.atleast_2d(as_maps(reference, name="the reference"))
+        valid = with_data(values)
+        check_amplitude(values, valid, "the reference")
+        reference = SkyMap(np.where(valid, values, 0), valid, None, prediction.pixel_window)
     if reference.values.shape != (1 + polarized, 12 * reference.nside**2):
         raise CmbnetError(f"a reference of shape {reference.values.shape} isn't a map of {'QU' if polarized else 'T'}")
     their_fwhm = own_fwhm if reference.fwhm_arcmin is None else reference.fwhm_arcmin
@@ -68,7 +80,11 @@ def compare(
     )
     regions = {"all": kept, "high_latitude": kept & high_latitude(nside)}
     if mask is not None:
-        regions["mask"] = narrowed(kept, resample_mask(mask, nside))
+        regions["mask"] = narrowed(kept, read_mask(mask, nside, stokes="QU" if polarized else "T"))
+    if reference.fwhm_arcmin is None and not polarized:
+        _require_same_beam(
+            cleaned, theirs, regions["high_latitude"] if regions["high_latitude"].any() else kept, own_fwhm
+        )
     rms_uk = {
         name: float(np.sqrt(Offsets(region, dipole=not polarized).mse(cleaned - theirs).mean()))
         if region.any()
@@ -81,7 +97,36 @@ def compare(
         pairs, region = {name: (name, name) for name in maps}, regions.get("mask", kept)
         powers = band_powers(maps, pairs, region, fwhm_arcmin=fwhm_arcmin, pixel_window=prediction.pixel_window)
     offsets = Offsets(kept, dipole=not polarized)
-    return Comparison(offsets.remove(cleaned), offsets.remove(theirs), kept, fwhm_arcmin, rms_uk, powers)
+    return Comparison(
+        offsets.remove(cleaned),
+        offsets.remove(theirs),
+        kept,
+        fwhm_arcmin,
+        rms_uk,
+        powers,
+        reference.fwhm_arcmin is None,
+    )
+
+
+def _require_same_beam(cleaned: np.ndarray, theirs: np.ndarray, region: np.ndarray, fwhm_arcmin: float) -> None:
+    """Refuse a reference whose response to the CMB falls or rises with ℓ against the cleaned map's."""
+    lmax = 2 * nside_of(region)
+    weights, offsets = apodize(region, 3 * pixel_arcmin(nside_of(region)) / 60), Offsets(region)
+    ours, other = (analysis(offsets.remove(maps) * weights, lmax)[0] for maps in (cleaned, theirs))
+    modes = 2 * np.arange(lmax + 1) + 1
+    edges = np.unique(np.geomspace(8, lmax, 10).astype(int))[:-1]
+    own, cross, their_own = (
+        np.add.reduceat(modes * cross_spectrum(a, b), edges) for a, b in ((ours, ours), (ours, other), (other, other))
+    )
+    # Noise in either map lowers one of these two ratios and raises the other, so the true one lies between them.
+    alike = cross > 0.8 * np.sqrt(own * their_own)
+    if alike.sum() > 2:
+        least, most = (cross / own)[alike], (their_own / cross)[alike]
+        if (least / most[0]).max() > 1 + _BEAM_TOLERANCE or (most / least[0]).min() < 1 - _BEAM_TOLERANCE:
+            raise CmbnetError(
+                f"the reference states no beam, and its small scales show another than the cleaned map's "
+                f"{fwhm_arcmin:g}′: give it with reference_fwhm_arcmin=, or in the file's BEAMSIZE"
+            )
 
 
 def _matched(sky: SkyMap, nside: int, fwhm_arcmin: float, *, pixel_window: bool) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The options of `cmbnet predict`."""
 
+import glob
 from typing import Any, Literal, Self
 
 from pydantic import NonNegativeFloat, NonNegativeInt, field_validator, model_validator
@@ -9,7 +10,7 @@ from cmbnet.settings import Settings
 from cmbnet.simulation.survey import Nside
 
 
-class Options(Settings):
+class PredictOptions(Settings):
     """See conf/predict.yaml."""
 
     maps: tuple[str, ...] = ()
@@ -17,7 +18,10 @@ class Options(Settings):
     mask: str | None = None
     halves: tuple[tuple[str, ...], ...] = ()
     pixel_window: bool = True
+    input_frame: str | None = None
+    calibrate: bool = True
     ckpt: str | None = None
+    network: str | None = None
     method: IlcName | None = None
     instrument: str | None = None
     bands: tuple[str, ...] | None = None
@@ -29,6 +33,7 @@ class Options(Settings):
     baselines: tuple[IlcName, ...] = ("nilc",)
     analysis_mask: str | None = None
     seed: NonNegativeInt = 0
+    report: bool = True
 
     @field_validator("maps", "bands", "baselines", mode="before")
     @classmethod
@@ -38,23 +43,27 @@ class Options(Settings):
     @field_validator("halves", mode="before")
     @classmethod
     def _two_lists(cls, value: Any) -> Any:
-        if value and (not isinstance(value, list | tuple) or len(value) != 2 or isinstance(value[0], str)):
-            raise ValueError("give two lists of maps, as in halves=[[a1.fits,b1.fits],[a2.fits,b2.fits]]")
-        return value or ()
+        halves = [[half] if isinstance(half, str) and glob.has_magic(half) else half for half in value or ()]
+        if halves and (len(halves) != 2 or not all(isinstance(half, list | tuple) for half in halves)):
+            raise ValueError("give two lists of maps or two globs, as in halves=[[a1.fits,b1.fits],[a2.fits,b2.fits]]")
+        return halves
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.ckpt is None) == (self.method is None):
+        if self.ckpt and self.method:
             raise ValueError(f"give either ckpt=FILE_OR_RUN or method={'|'.join(METHODS)}")
-        if self.method and not self.instrument:
-            raise ValueError(f"method={self.method} needs instrument=: planck, wmap9, cmbs4 or a YAML file")
-        if self.method and self.fields in ("Q", "U"):
+        if not self.ckpt and not self.instrument:
+            raise ValueError("without ckpt=, predict needs instrument=: planck, wmap9, cmbs4 or a YAML file")
+        if self.network and not self.ckpt:
+            raise ValueError("network= names the class of a checkpoint's network, so it needs ckpt=")
+        if not self.reference and (self.reference_unit or self.reference_fwhm_arcmin is not None):
+            raise ValueError("reference_unit= and reference_fwhm_arcmin= need reference=")
+        if not self.ckpt and self.fields in ("Q", "U"):
             raise ValueError("an ILC cleans Q and U together: use fields=QU")
         if not self.maps and not self.halves:
             raise ValueError("give maps=[a.fits,b.fits], one for each band")
         return self
 
-    def paths(self) -> list[str]:
-        """Every file that the command is to read."""
-        single = (self.ckpt, self.instrument, self.mask, self.analysis_mask, self.reference)
-        return [*self.maps, *(path for half in self.halves for path in half), *filter(None, single)]
+    def other_paths(self) -> list[str]:
+        """The files that the command is to read, besides the bands' maps."""
+        return [path for path in (self.ckpt, self.instrument, self.mask, self.analysis_mask, self.reference) if path]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cmbnet.errors import CmbnetError
-from cmbnet.prediction.cleaning import Prediction
+from cmbnet.prediction.result import Prediction
 from cmbnet.spectra import DlEstimator
 from cmbnet.sphere import beams
 from cmbnet.sphere.arrays import as_mask

@@ -1,7 +1,6 @@
 """The report on one cleaned observation."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,16 @@ from matplotlib.figure import Figure
 
 from cmbnet.metrics.spectra import broad_bins
 from cmbnet.prediction import Comparison, Prediction, Spectra
-from cmbnet.report.canvas import chart, logarithmic
+from cmbnet.prediction.job import Findings
+from cmbnet.report.canvas import MUTED, chart, legend, line_style, logarithmic
 from cmbnet.report.maps import Panel, colour_limit, cutouts, sky_maps
 from cmbnet.report.page import Page
-from cmbnet.report.text import Cell, show
+from cmbnet.report.prediction_summary import calibration_table, difference_table, key_figures
+from cmbnet.report.text import Cell
 from cmbnet.resources import describe_cpu
 from cmbnet.sphere.transforms import nside_of
 from cmbnet.units import pixel_arcmin
 
-_REGIONS = {"all": "common sky", "high_latitude": "|b| > 20°", "mask": "analysis mask"}
 _CURVES = {
     "auto": "cleaned map, noise included",
     "cross": "half 1 × half 2",
@@ -26,32 +26,14 @@ _CURVES = {
 }
 
 
-def key_figures(metrics: Mapping[str, Any]) -> dict[str, Cell]:
-    """What the page's headline and the terminal show."""
-    figures: dict[str, Cell] = {"sky kept": f"{metrics['sky_fraction']:.1%}", "rms": f"{show(metrics['rms_uk'])} µK"}
-    if metrics["median_sigma_uk"] is not None:
-        figures["median error"] = f"{show(metrics['median_sigma_uk'])} µK"
-    if metrics["outside_training"] is not None:
-        figures["outside training"] = f"{metrics['outside_training']:.2%}"
-    return figures
-
-
-def difference_table(metrics: Mapping[str, Any]) -> tuple[list[str], list[list[Cell]]]:
-    """The header and rows of each method's rms difference from the reference."""
-    scores = {metrics["method"]: metrics["reference"], **metrics["baselines"]}
-    header = ["rms difference, µK", *(_REGIONS[region] for region in metrics["reference"]["rms_uk"])]
-    return header, [[method, *score["rms_uk"].values()] for method, score in scores.items()]
-
-
-def write_report(
-    out: Path,
-    prediction: Prediction,
-    metrics: Mapping[str, Any],
-    *,
-    spectra: Spectra | None = None,
-    comparison: Comparison | None = None,
-) -> Path:
-    """Write report.html and its figures, and return the page's path."""
+def prediction_page(findings: Findings) -> Page:
+    """The page of `cmbnet predict`."""
+    prediction, spectra, comparison, metrics = (
+        findings.prediction,
+        findings.spectra,
+        findings.comparison,
+        findings.metrics,
+    )
     instrument, inputs = prediction.instrument, metrics["inputs"]
     window = " and the pixel window" if prediction.pixel_window else ""
     facts: dict[str, Cell] = {
@@ -64,6 +46,7 @@ def write_report(
     page = Page("Cleaned CMB map", facts=facts, stamp=stamp)
     page.headline(key_figures(metrics))
     _maps(page, prediction, metrics)
+    _calibration(page, metrics)
     if spectra:
         page.section(
             "Power spectrum", f"On {spectra.sky_fraction:.1%} of the sky, corrected for the mask and the beam."
@@ -77,16 +60,15 @@ def write_report(
     page.table(["role", "file", "Nside", "unit"], [[i["role"], i["path"], i["nside"], i["unit"]] for i in inputs])
     if prediction.model:
         page.table(["model", ""], [[key, str(value)] for key, value in prediction.model.items()])
-    return page.write(out)
+    return page
 
 
 def _maps(page: Page, prediction: Prediction, metrics: Mapping[str, Any]) -> None:
-    cleaned, fields = prediction.cleaned, prediction.fields
+    cleaned = prediction.cleaned
     page.section("Map", "In Galactic coordinates. Grey pixels are masked or lack data, and are UNSEEN in cmb.fits.")
-    panels = [Panel(f"cleaned {field}", values) for field, values in zip(fields, cleaned.cmb, strict=True)]
-    if cleaned.sigma is not None:
-        panels += [Panel(f"1σ error of {f}", each, signed=False) for f, each in zip(fields, cleaned.sigma, strict=True)]
-    page.figure("cmb", sky_maps(panels, kept=cleaned.kept))
+    page.figure("cmb", prediction.plot())
+    if prediction.dipole_removed:
+        page.text("The maps held the solar dipole, which has been removed.")
     if cleaned.outside is not None and cleaned.outside.any():
         page.text(
             f"{metrics['outside_training']:.2%} of the kept sky is unlike any that the model saw in training. "
@@ -97,6 +79,42 @@ def _maps(page: Page, prediction: Prediction, metrics: Mapping[str, Any]) -> Non
         page.figure("outside", sky_maps([flags], kept=cleaned.kept, columns=2))
 
 
+def _calibration(page: Page, metrics: Mapping[str, Any]) -> None:
+    if not (calibration := metrics["calibration"]):
+        return
+    verdict = (
+        "They disagreed, and have been corrected."
+        if calibration["corrected"]
+        else "They agree, and are used as they are."
+    )
+    page.section("Calibration", f"The bands are measured against each other on the CMB that they share. {verdict}")
+    page.table(
+        *calibration_table(calibration),
+        "Against the bands' mean, which can't be measured. An error near 0.05 means that the maps say nothing.",
+    )
+    caption = (
+        f"Each band's response to the CMB over that of band {calibration['reference_band']}, before any correction."
+    )
+    page.figure("agreement", _agreement_figure(calibration), f"{caption} Points with errors above 3% are left out.")
+
+
+def _agreement_figure(calibration: Mapping[str, Any]) -> Figure:
+    figure, ((axes,),) = chart()
+    ell, marks = np.array(calibration["ell"]), {}
+    axes.axhline(0, color=MUTED, linewidth=0.8)
+    for index, (name, band) in enumerate(calibration["bands"].items()):
+        response, error = 100 * (np.array(band["response"]) - 1), 100 * np.array(band["response_error"])
+        shown, aside = error < 3, 1.2 ** (index / len(calibration["bands"]) - 0.5)
+        if shown.any() and name != calibration["reference_band"]:
+            style = line_style(index) | {"marker": "o", "markersize": 3, "linewidth": 1}
+            marks[name] = axes.errorbar(aside * ell[shown], response[shown], error[shown], **style)
+    axes.set(xlabel="ℓ", ylabel="response − 1, %", xlim=(ell[0] / 1.3, ell[-1] * 1.3))
+    logarithmic(axes, "x")
+    if marks:
+        legend(figure, marks)
+    return figure
+
+
 def _comparison(page: Page, fields: str, comparison: Comparison, metrics: Mapping[str, Any]) -> None:
     nside = nside_of(comparison.kept)
     page.section(
@@ -104,12 +122,8 @@ def _comparison(page: Page, fields: str, comparison: Comparison, metrics: Mappin
         f"Both maps are at Nside {nside} with a {comparison.fwhm_arcmin:g}′ beam. The monopole, and for T the dipole, "
         "is removed in each region. The difference holds the reference's errors too.",
     )
-    if metrics["reference"]["beam_assumed"]:
-        page.text(
-            "The reference states no beam, so it is taken to have the cleaned map's. "
-            "If it has another, give reference_fwhm_arcmin=.",
-            warning=True,
-        )
+    if comparison.beam_assumed:
+        page.text("The reference states no beam. Its spectrum agrees with its having the cleaned map's.")
     page.table(*difference_table(metrics))
     # The paper's 3° is only a few pixels of a coarse map.
     size_deg = max(3, round(pixel_arcmin(nside) * 26 / 60))

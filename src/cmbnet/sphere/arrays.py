@@ -72,5 +72,7 @@ def as_mask(mask: ArrayLike, nside: int | None = None, *, name: str = "the mask"
         kept = values > 0.5
     kept = regrade(kept, nside or nside_of(kept))
     if not kept.any():
-        raise CmbnetError(f"{name} keeps no pixel at Nside {nside_of(kept)}: give one that is 1 where the sky is kept")
+        raise CmbnetError(
+            f"{name} is an empty mask at Nside {nside_of(kept)}: give one that is 1 where the sky is kept"
+        )
     return kept

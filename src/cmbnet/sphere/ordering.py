@@ -55,3 +55,18 @@ def pixel_vectors(nside: int, pixels: np.ndarray | None = None) -> np.ndarray:
 def central_pixels(nside: int, coarse: int) -> np.ndarray:
     """For each RING pixel at a coarser Nside, the pixel at `nside` that holds its centre."""
     return ducc0.healpix.Healpix_Base(nside, "RING").vec2pix(pixel_vectors(coarse).round(12))
+
+
+def coarse_sums(maps: np.ndarray, nside: int) -> np.ndarray:
+    """(..., pixel) at a coarser Nside: the sums of the RING pixels in each. Far quicker than `regrade` on large maps."""
+    starts, parents = _runs(nside_of(maps), nside)
+    runs = np.add.reduceat(maps, starts, axis=-1, dtype=np.float32).reshape(-1, starts.size)
+    return np.reshape([np.bincount(parents, one) for one in runs], (*maps.shape[:-1], -1))
+
+
+@lru_cache(maxsize=2)
+def _runs(nside: int, coarse: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each run of RING pixels with one parent starts, and that parent."""
+    parents = np.concatenate([nested // (nside // coarse) ** 2 for _, nested in _blocks(nside)])
+    starts = np.flatnonzero(np.diff(parents, prepend=-1))
+    return starts, ducc0.healpix.Healpix_Base(coarse, "RING").nest2ring(parents[starts].astype(np.int64))
