@@ -119,7 +119,9 @@ def test_masked_pixels_and_zero_levels_dont_matter(method, stokes):
     maps = noisy_sky(beams, stokes)
     expected = ilc.clean(maps, beams, beams[1], method=method, mask=mask)
     spoilt = np.where(mask, maps + 1e3 * SED, np.random.default_rng(0).choice([np.nan, np.inf, -1.6e30], mask.size))
-    np.testing.assert_allclose(ilc.clean(spoilt, beams, beams[1], method=method, mask=mask), expected, atol=0.01)
+    change = (ilc.clean(spoilt, beams, beams[1], method=method, mask=mask) - expected)[:, mask]
+    # Offsets hide the CMB's own mean in Q and U, which the result then lacks.
+    np.testing.assert_allclose(change - (stokes - 1) * change.mean(axis=1, keepdims=True), 0, atol=0.01)
     assert not expected[:, ~mask].any()
     assert expected.dtype == np.float32
 
@@ -231,11 +233,11 @@ def test_bad_input_is_refused():
     good = {"maps": noisy_sky(beams), "beams": beams, "target_beam": beams[0], "method": "ilc"}
     for change, message in [
         ({"method": "smica"}, "choose from ilc, hilc, nilc"),
-        ({"maps": good["maps"][:, 0]}, "shape"),
+        ({"maps": good["maps"][:, [0, 0, 0]]}, "shape"),
         ({"maps": good["maps"] * np.nan}, "NaN"),
         ({"beams": beams[:2]}, "3 bands"),
         ({"beams": beams * np.nan}, "beam has NaN"),
-        ({"mask": np.zeros(12 * NSIDE**2, bool)}, "keeps some"),
+        ({"mask": np.zeros(12 * NSIDE**2, bool)}, "empty mask"),
     ]:
         with pytest.raises(CmbnetError, match=message):
             ilc.clean(**good | change)

@@ -64,15 +64,14 @@ def command(folder, out, *options, method="hilc"):
 
 
 def untrained(instrument, kind, fields="T"):
-    from cmbnet.nets.network import seeded_network
-
+    from cmbnet.cleaners.networks import build_network
     from cmbnet.nets.settings import HybridSettings, UNetSettings
 
     settings = UNetSettings(channels=(4,), encoder_kernels=(4,), decoder_kernels=(4,), mixed_precision=False)
     if kind == "hybrid":
         settings = HybridSettings(channels=(8, 8), mixed_precision=False)
     survey = Survey(instrument=instrument, nside=NSIDE, fields=fields, skies={"train": 1, "val": 1, "test": 2})
-    network = seeded_network(settings, bands=3, fields=fields, seed=0).eval()
+    network = build_network(settings, survey).eval()
     return Model(kind, survey, {"sha256": "0" * 64, "step": 0}, network)
 
 
@@ -92,11 +91,11 @@ def test_the_command_writes_a_map_metrics_and_a_report(folder, tmp_path):
         assert np.mean(curve["TT"][1:6]) == pytest.approx(1000, rel=0.07)
     assert read_map(tmp_path / "cmb.fits").fwhm_arcmin == TARGET
     page = (tmp_path / "report.html").read_text()
-    assert page.count("data:image/png") == 5 and "&lt;b&gt;$toy" in page and "<b>$toy" not in page
+    assert page.count("data:image/png") == 6 and "&lt;b&gt;$toy" in page and "<b>$toy" not in page
 
 
 def test_a_network_is_scored_beside_an_ilc(folder, toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("cmbnet.prediction.job.load_model", lambda path: untrained(toy, "hybrid", "U"))
+    monkeypatch.setattr("cmbnet.prediction.job.load_model", lambda path, network: untrained(toy, "hybrid", "U"))
     options = ("ckpt=run", f"reference={folder}/truth.fits", "reference_unit=mK", "baselines=[hilc]")
     metrics = command(folder, tmp_path, *options, method="null")
     u, header = hp.read_map(tmp_path / "cmb.fits", h=True)
@@ -176,7 +175,7 @@ def test_a_reference_at_another_resolution(toy, nside, fwhm, window):
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ("method=null", "either ckpt="),
+        ("network=my.Net", "needs ckpt="),
         ("ckpt=run", "either ckpt="),
         ("method=smica", "'ilc', 'hilc' or 'nilc'"),
         ("instrument=null", "needs instrument="),
@@ -216,10 +215,11 @@ def test_a_patch_too_small_for_spectra_is_still_cleaned(toy):
 def test_bad_arrays(toy):
     for maps, options, message in (
         (MAPS[:2, 0], {}, "aren't HEALPix maps of the bands 100, 143, 217"),
-        (MAPS, {}, "aren't HEALPix maps"),
-        ([MAPS[0, 0], MAPS[1, 0], MAPS[2, 0, :768]], {}, "differ in shape"),
-        (MAPS[:, 0], {"mask": ~ALL}, "no pixel"),
-        (MAPS[:, 0], {"mask": ALL[:768]}, "mask has shape"),
+        (MAPS[:, [0, 1, 2, 0]], {}, r"has shape \(4, 12288\)"),
+        ([MAPS[0, 0], MAPS[1, 0], MAPS[2, 1:]], {}, "differ in shape"),
+        (MAPS[:, 0, :1000], {}, "aren't HEALPix maps"),
+        (MAPS[:, 0], {"mask": ~ALL}, "empty mask"),
+        (MAPS[:, 0], {"mask": ALL[:1000]}, "mask has shape"),
         (MAPS[:, 0], {"halves": [MAPS[:, 0]]}, "two sets"),
     ):
         with pytest.raises(CmbnetError, match=message):

@@ -4,7 +4,7 @@ import numpy as np
 
 from cmbnet.calibration.likelihood import Likelihood, fit_leaks
 from cmbnet.calibration.model import GAIN, WIDE, WIDTH, Estimate, ResponseModel
-from cmbnet.calibration.refusals import refuse_lost_cmb, refuse_misfits
+from cmbnet.calibration.refusals import refuse_cut_off, refuse_lost_cmb, refuse_misfits
 from cmbnet.calibration.result import Agreement, Calibration
 from cmbnet.calibration.zones import Zones, measure_zones
 from cmbnet.observations import BandMaps
@@ -20,6 +20,7 @@ def measure(bands: BandMaps) -> Calibration:
     """Measure the bands against each other, and refuse maps whose disagreement no calibration explains."""
     if len(bands.maps) == 1:
         return Calibration()
+    refuse_cut_off(bands)
     typical = np.median(bands.beams, axis=0)
     lmax = min(5 * bands.nside // 2, max(_ENOUGH_LMAX, 5 * bands.nside // 4), bands.lmax, _reach(typical))
     alm, beams = truncate_alm(bands.rough_alm, lmax), bands.beams[:, : lmax + 1]
@@ -32,8 +33,9 @@ def measure(bands: BandMaps) -> Calibration:
 
     model = ResponseModel(zones, channels, bands.beams)
     likelihood = fit_leaks(zones, channels, bands.noise_cl, model.prior(WIDE))
-    agreement = _agreement(bands, model, likelihood, zones, channels)
-    refuse_misfits(agreement, bands, zones, channels)
+    wide = model.estimate(likelihood, WIDE)
+    agreement = _agreement(bands, wide, model.centres, likelihood, zones, channels)
+    refuse_misfits(agreement, wide, bands, zones, channels)
     rms = model.likeliest_rms(likelihood)
     estimate = None if rms is None else model.estimate(likelihood, rms)
     correction = None if estimate is None else model.response(estimate)
@@ -46,9 +48,9 @@ def _reach(beam: np.ndarray) -> int:
 
 
 def _agreement(
-    bands: BandMaps, model: ResponseModel, likelihood: Likelihood, zones: Zones, channels: Channels
+    bands: BandMaps, wide: Estimate, centres: np.ndarray, likelihood: Likelihood, zones: Zones, channels: Channels
 ) -> Agreement:
-    wide, n_bands = model.estimate(likelihood, WIDE), len(bands.maps)
+    n_bands = len(bands.maps)
     relative = []
     for term in (GAIN, WIDTH):
         from_reference = wide.relative(term, np.eye(n_bands)[channels.reference])[1]
@@ -65,7 +67,7 @@ def _agreement(
         for x in (leaks, errors)
     )
     gain, gain_error, fwhm, fwhm_error = relative
-    reference, ell = bands.names[channels.reference], model.centres[::-1]
+    reference, ell = bands.names[channels.reference], centres[::-1]
     return Agreement(bands.names, gain, gain_error, fwhm, fwhm_error, reference, ell, 1 + response, error)
 
 

@@ -11,7 +11,7 @@ from cmbnet.observations.channels import Channels
 
 GAIN, WIDTH, SHAPE = range(3)
 """The kinds of error: a constant; a fractional error in the FWHM; anything else that is smooth in ln ℓ."""
-WIDE = (0.05, 0.05, 0.0)
+WIDE = (0.05, 0.2, 0.0)
 """The rms of each kind in a prior that leaves the measurement to the data."""
 
 _GAIN_RMS = (0, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1)

@@ -5,38 +5,65 @@ import itertools
 import numpy as np
 
 from cmbnet.calibration.likelihood import invertible
+from cmbnet.calibration.model import WIDTH, Estimate
 from cmbnet.calibration.result import Agreement
 from cmbnet.calibration.zones import Zones
 from cmbnet.errors import CmbnetError
 from cmbnet.observations import BandMaps
 from cmbnet.observations.channels import Channels
+from cmbnet.sphere.transforms import alm_ell
 from cmbnet.units import cmb_per_rj
 
 _GAIN_LIMIT = 0.15  # real gains are off by 0.05% to 5%, and by 10% in the submillimetre
 _FWHM_LIMIT = 0.2
 _SIGMAS = 5.0
 _HARMLESS = 0.005  # a beam's error below this at every ℓ measured may be the pixels' doing, and is just corrected
-_LEAST_DL_UK2 = {1: (10, 1000, 700.0), 2: (60, 1000, 0.2)}
-"""By the number of Stokes parameters: between these multipoles the CMB's D_ℓ in TT, or in EE, is at least this."""
-_LOST = 0.25  # of that, and of the quietest band's power
-_EVEN = 2.0  # the CMB's power differs by less than this between zones; foregrounds' doesn't
+_CMB_DL_UK2 = {1: (10, 700.0, 8000.0), 2: (60, 0.2, 60.0)}
+"""By the number of Stokes parameters: from this ℓ to 1000, the CMB's D_ℓ in TT or EE lies between these."""
+_LOST, _PARTLY_LOST = 0.25, 0.6  # what is left of the least that the CMB can be, and of what two bands show alike
+_ALIKE = 0.1  # the power of two bands' difference over their own
+_EVEN = 1.7  # the CMB's power differs by less than this between zones; foregrounds' doesn't
+_ROUGHLY_EVEN = 5.0  # with much CMB in the CMB-free channels, a patch's zones are partly sorted by it
 _LEAST_MODES = 100
+_CUT_OFF = 0.02  # of a band's power just below some ℓ: no sky falls that fast
 
 
-def refuse_misfits(agreement: Agreement, bands: BandMaps, zones: Zones, channels: Channels) -> None:
+def refuse_cut_off(bands: BandMaps) -> None:
+    """Refuse a band that ends at a lower ℓ than the others, as one that was raised from a coarser map does."""
+    edges = np.unique(np.geomspace(20, bands.lmax + 1, round(8 * np.log(max(bands.lmax / 20, 1))) + 1).astype(int))
+    if edges.size < 4:
+        return
+    ell = alm_ell(bands.lmax)[::5]
+    counts = np.bincount(ell, minlength=bands.lmax + 1)
+    power = np.array([np.bincount(ell, np.abs(alm[0, ::5]) ** 2, counts.size) for alm in bands.rough_alm])
+    power, beams = (np.add.reduceat(x, edges[:-1], axis=1) for x in (power, counts * bands.beams**2))
+    seen = (beams > _HARMLESS * np.add.reduceat(counts, edges[:-1]))[:, 2:]
+    power = power / (beams + 1e-300) + 1e-300
+    drop = np.where(seen, power[:, 2:] / power[:, :-2], np.nan)
+    band, place = np.nonzero((drop < _CUT_OFF) & (drop > 10 * _CUT_OFF).any(axis=0))
+    if band.size:
+        raise CmbnetError(
+            f"band {bands.names[band[0]]} holds nothing above ℓ ≈ {edges[place[0] + 2]}, unlike the others: if it was "
+            "raised from a lower Nside, work at that with nside=, and if it was filtered, state that in its beam"
+        )
+
+
+def refuse_misfits(agreement: Agreement, wide: Estimate, bands: BandMaps, zones: Zones, channels: Channels) -> None:
     """Refuse a gain or a beam width that is beyond any real instrument's errors."""
-    names, top = bands.names, round(agreement.ell[-1])
+    names = bands.names
     gain = agreement.gain / np.median(agreement.gain)
     if (np.abs(gain - 1) > _GAIN_LIMIT + _SIGMAS * agreement.gain_error).any():
         raise CmbnetError(_explain(bands, zones, channels))
 
-    # ln B at the highest multipole measured is proportional to the squared width.
-    stated = -np.log(np.maximum(bands.beams[:, top], 1e-3))
-    change, error = 2 * stated * (agreement.fwhm_ratio - 1), 2 * stated * agreement.fwhm_ratio_error
+    # Beams are compared by -ln B at the smallest scale that is measured, which goes as the square of the width.
+    stated = -np.log(np.maximum(bands.beams[:, round(agreement.ell[-1])], 1e-3))
+    change = 2 * stated * wide.mean[WIDTH]
+    covariance = 4 * np.outer(stated, stated) * wide.covariance[WIDTH, :, WIDTH]
     for i, j in itertools.combinations(range(len(names)), 2):
         swapped, found = 2 * (stated[j] - stated[i]), change[i] - change[j]
-        clear = abs(swapped) > max(_SIGMAS * np.hypot(error[i], error[j]), 2 * _FWHM_LIMIT * max(stated[i], stated[j]))
-        if clear and 0.75 < found / swapped < 1.3:
+        error = np.sqrt(max(covariance[i, i] + covariance[j, j] - 2 * covariance[i, j], 0))
+        clear = abs(swapped) > max(2 * _SIGMAS * error, 3 * _FWHM_LIMIT * max(stated[i], stated[j]))
+        if clear and 0.8 < found / swapped < 1.2:
             raise CmbnetError(
                 f"the maps of bands {names[i]} and {names[j]} each have the other's beam: "
                 f"they seem to be swapped, so give them in the order {', '.join(names)}"
@@ -57,19 +84,32 @@ def refuse_lost_cmb(bands: BandMaps, zones: Zones, channels: Channels, correctio
     An error too large to be measured as one is fitted as a foreground. It shows as a signal that is equally bright
     everywhere, as the CMB is, and that the bands can be combined to cancel.
     """
-    low, high, least = _LEAST_DL_UK2[bands.maps.shape[1]]
+    lowest_ell, least, most = _CMB_DL_UK2[bands.maps.shape[1]]
     for index, weights in enumerate(zones.weights):
         own = (zones.range_index == index) & (zones.stokes == 0) & (zones.modes > _LEAST_MODES)
-        if own.sum() < 2 or not low < weights @ np.arange(weights.size) < high:
+        if own.sum() < 2 or not lowest_ell < weights @ np.arange(weights.size) < 1000:
             continue
         in_bands, response = _in_bands(zones.covariance[own], weights, channels)
-        power = np.einsum("zii->zi", in_bands) / np.maximum(response, 1e-30) ** 2
-        quietest = power[:, np.argmin(np.where(response > 0.5, power[0], np.inf))]
+        whole = response > 0.9
         if correction is not None:
             response = (channels.band_shares * correction[:, : weights.size]) @ weights
-        left = 1 / np.vecdot(response, np.linalg.solve(invertible(in_bands, quietest), response))
-        even = quietest.max() < _EVEN * quietest.min()
-        if even and quietest.min() > 0.003 * least and left.max() < _LOST * min(least, 2 * quietest.min()):
+        power = np.einsum("zii->zi", in_bands)
+        left = 1 / np.vecdot(response, np.linalg.solve(invertible(in_bands, power.min(axis=1)), response))
+        left /= 1 - len(response) / zones.modes[own].clip(2 * len(response))  # what an ILC removes by chance
+        unevenness = power.max(axis=0) / (power.min(axis=0) + 1e-300)
+        like_cmb = whole & (unevenness < _ROUGHLY_EVEN) & (power[0] > _LOST * least) & (power[0] < most)
+        lost = like_cmb.any() and left.mean() < _LOST * min(least, 2 * power[:, like_cmb].mean(axis=0).min())
+        like_cmb &= unevenness < _EVEN
+        # In Q and U, neighbouring bands can show an even foreground alike.
+        if bands.maps.shape[1] == 1:
+            faint = in_bands[0]
+            alike = power[0] + power[0, :, None] - 2 * faint < _ALIKE * power[0]
+            for i, j in np.argwhere(np.triu(alike & like_cmb & like_cmb[:, None], 1)):
+                # Foregrounds only add to what the others share with these two.
+                chance = _SIGMAS * np.sqrt(power[0] * power[0, i] / zones.modes[own][0])
+                lost |= (whole & (faint[i] + chance < _LOST * faint[i, j])).any()
+                lost |= left.max() < _PARTLY_LOST * in_bands[:, i, j].min()
+        if lost:
             raise CmbnetError(_explain(bands, zones, channels))
 
 
@@ -83,7 +123,7 @@ def _in_bands(covariance: np.ndarray, weights: np.ndarray, channels: Channels) -
 
 def _explain(bands: BandMaps, zones: Zones, channels: Channels) -> str:
     """The likely cause, from the plain ratios of the bands where the CMB is the greatest part of them."""
-    best, ratios, coherence = -1.0, np.ones(1), np.ones(1)
+    best, ratios, coherence, comparable = -1.0, np.ones(1), np.ones(1), np.ones(1, bool)
     for index, weights in enumerate(zones.weights):
         zone = int(np.argmax((zones.range_index == index) & (zones.stokes == 0)))
         in_bands, response = _in_bands(zones.covariance[zone], weights, channels)
@@ -91,7 +131,7 @@ def _explain(bands: BandMaps, zones: Zones, channels: Channels) -> str:
         anchor = int(np.argmax(np.sum(correlation**2, axis=1) + 0.01 * (np.diag(in_bands) == np.diag(in_bands).min())))
         if (score := np.sum(correlation[anchor] ** 2) * min(zones.modes[zone] / 1000, 1)) > best:
             ratios = in_bands[anchor] / np.maximum(response, 1e-30) / (in_bands[anchor, anchor] + 1e-300)
-            best, coherence = score, correlation[anchor]
+            best, coherence, comparable = score, correlation[anchor], np.diag(in_bands) < 4 * in_bands[anchor, anchor]
     names, clear = np.array(bands.names), np.abs(coherence) > 0.85
     ratios /= np.median(np.abs(ratios[clear])) if clear.any() else 1
     seen = ", ".join(f"{ratio:.2f} in band {name}" for name, ratio in zip(names[clear], ratios[clear], strict=True))
@@ -103,7 +143,7 @@ def _explain(bands: BandMaps, zones: Zones, channels: Channels) -> str:
         if bands.ghz is not None and np.ptp(np.log(ratios[clear] * cmb_per_rj(bands.ghz[clear]))) < spread / 2:
             hint = "they seem to be in Rayleigh-Jeans units, so give unit=uK_RJ, mK_RJ or K_RJ"
         return f"the bands don't show the CMB equally bright ({seen}): {hint}"
-    apart = ", ".join(names[np.abs(coherence) < 0.2])
+    apart = ", ".join(names[(np.abs(coherence) < 0.2) & comparable])
     return (
         f"the bands don't show the same CMB{f' (band {apart} shares none)' if apart else ''}: "
         "check each map's unit=, beam, frame and ORDERING, and that none has had the CMB subtracted"

@@ -15,7 +15,8 @@ class Agreement:
     """Each band's response to the CMB over the stated one, as measured before any correction, with 1σ errors.
 
     What all bands have in common can't be measured. Gains and widths are relative to the bands' weighted mean, and the
-    curves to the `reference` band. An error near 0.05 means that the maps say nothing.
+    curves to the `reference` band. An error near 0.05 in a gain, or 0.2 in a width, means
+    that the maps say nothing.
     """
 
     names: tuple[str, ...]

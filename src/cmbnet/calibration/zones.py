@@ -48,6 +48,7 @@ def measure_zones(alm: np.ndarray, channels: Channels, kept: np.ndarray) -> Zone
         if found:
             weights.append(np.pad(counts / counts.sum(), (0, lmax - top)))
         top //= 2
+    rows = [row for row in rows if row[0][0, 0] > 0]  # maps may be empty
     if not rows:
         return None
     covariance, modes, range_index, stokes = map(np.array, zip(*rows, strict=True))

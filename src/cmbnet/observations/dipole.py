@@ -38,8 +38,10 @@ def without_dipole[Maps: BandMaps](bands: Maps) -> Maps:
         return bands
     pattern = directions @ dipole
     before, after = _spread(values), _spread(values - pattern)
-    # Where foregrounds hide the dipole, a band is taken to be like the others.
-    holds = (after < before) | (np.minimum(before, after) > 2 * _spread(pattern))
+    # Where foregrounds hide the dipole, a band is taken to be like most of the others.
+    hidden, holds = np.minimum(before, after) > _spread(pattern), after < before
+    if not hidden.all():
+        holds[hidden] = holds[~hidden].mean() >= 0.5
     maps = bands.maps.copy()
     maps[holds] -= dipole_map(dipole, bands.nside)
     return replace(bands, maps=maps, dipoles=np.outer(holds, dipole))

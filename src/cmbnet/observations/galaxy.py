@@ -68,9 +68,10 @@ class CoarseSky:
         above = level[:, None] > np.where(with_co, _CO_PEAK, _PEAK)[:, None] * np.maximum(level, 0) + _MARGIN_UK
         for i, j in itertools.combinations(range(len(ghz)), 2):
             rises = above[j, i] and ghz[j] > _SPINNING_DUST_GHZ
-            if (rises and (ghz[j] < _FALLS_BELOW_GHZ or above[j, j + 1 :].any())) or (
-                above[i, j] and ghz[i] > _RISES_ABOVE_GHZ
-            ):
+            peaks = rises and (ghz[j] < _FALLS_BELOW_GHZ or above[j, j + 1 :].any())
+            # So far up the spectrum, not even a line of CO outshines the dust.
+            falls = above[i, j] or (ghz[j] > 1.4 * ghz[i] and level[i] > max(level[j], 0) + _MARGIN_UK)
+            if peaks or (falls and ghz[i] > _RISES_ABOVE_GHZ):
                 raise CmbnetError(
                     f"the Galaxy's brightness in the maps ({', '.join(f'{x:.3g}' for x in level)} µK_CMB in bands "
                     f"{', '.join(names)}) isn't that of any real spectrum: check the maps' order, and their unit="

@@ -46,6 +46,10 @@ def predict(
     return prediction_of(inputs.cleaner, whole, splits, calibrate=calibrate)
 
 
+clean = predict
+"""Its name at the top of the package, for notebooks."""
+
+
 def prediction_of(
     cleaner: Cleaner, whole: Observations, halves: Sequence[Observations] = (), *, calibrate: bool = True
 ) -> Prediction:

@@ -81,8 +81,11 @@ class Inputs:
         self.instrument, self.nside, self.stokes = first.instrument, first.nside, first.stokes
         if any((other.instrument, other.stokes) != (self.instrument, self.stokes) for other in others):
             raise CmbnetError("the maps and the halves differ in their fields or in the beams that their headers state")
-        if model is not None:
-            model.require_beams(self.instrument)
+        if model is not None and self.instrument != used:
+            raise CmbnetError(
+                "the maps' headers state much wider beams than the model was trained for: "
+                "give maps at the bands' own beams, or train a model for these"
+            )
         self.masks = [] if model is None else [model.survey.kept()]
         self.masks += [] if mask is None else [read_mask(mask, self.nside, stokes=self.stokes)]
         require_room(len(self.instrument.bands), len(self.stokes), self.nside, inputs=len(self.opened))

@@ -74,7 +74,7 @@ class Prediction:
 
     def plot(self) -> Figure:
         """The map and its error, as a matplotlib figure. A notebook shows this when a cell ends with the prediction."""
-        from cmbnet.figures.maps import Panel, sky_maps
+        from cmbnet.report.maps import Panel, sky_maps
 
         panels = [Panel(f"cleaned {key}", values) for key, values in zip(self.fields, self.cmb, strict=True)]
         if self.cleaned.sigma is not None:

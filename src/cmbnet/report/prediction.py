@@ -90,7 +90,7 @@ def _calibration(page: Page, metrics: Mapping[str, Any]) -> None:
     page.section("Calibration", f"The bands are measured against each other on the CMB that they share. {verdict}")
     page.table(
         *calibration_table(calibration),
-        "Against the bands' mean, which can't be measured. An error near 0.05 means that the maps say nothing.",
+        "Against the bands' mean, which can't be measured. Errors near 0.05 and 0.2 mean that the maps say nothing.",
     )
     caption = (
         f"Each band's response to the CMB over that of band {calibration['reference_band']}, before any correction."

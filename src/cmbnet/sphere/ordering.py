@@ -58,7 +58,7 @@ def central_pixels(nside: int, coarse: int) -> np.ndarray:
 
 
 def coarse_sums(maps: np.ndarray, nside: int) -> np.ndarray:
-    """(..., pixel) at a coarser Nside: the sums of the RING pixels in each. Far quicker than `regrade` on large maps."""
+    """(..., pixel) at a coarser Nside: the sums of the RING pixels in each. Far quicker than `regrade`."""
     starts, parents = _runs(nside_of(maps), nside)
     runs = np.add.reduceat(maps, starts, axis=-1, dtype=np.float32).reshape(-1, starts.size)
     return np.reshape([np.bincount(parents, one) for one in runs], (*maps.shape[:-1], -1))
