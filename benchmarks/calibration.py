@@ -14,7 +14,7 @@ import numpy as np
 
 from cmbnet import clean, load_instrument
 from cmbnet.errors import CmbnetError
-from cmbnet.metrics.maps import Offsets, high_latitude
+from cmbnet.metrics.maps import high_latitude
 from cmbnet.observations import observe
 from cmbnet.report.text import columns
 from cmbnet.resources import describe_cpu
@@ -25,6 +25,7 @@ from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.sphere.fits import read_map
 from cmbnet.sphere.layout import one_face
 from cmbnet.sphere.masks import galactic_mask, read_mask
+from cmbnet.sphere.offsets import Offsets
 from cmbnet.sphere.ordering import pixel_vectors
 from cmbnet.sphere.transforms import analysis, filter_alm, nside_of, synthesis
 
@@ -115,9 +116,8 @@ def refusals(skies=200, **_):
         maps, _ = simulated(instrument, nside, index, fields=fields, seed=1, noise_level=level)
         centre = rng.standard_normal(3)
         disc = pixel_vectors(nside) @ centre > np.linalg.norm(centre) * np.cos(np.radians(rng.uniform(8, 40)))
-        for name, kept in {
-            "full sky": True, "masked": galactic_mask(nside), "face": one_face(nside, index % 12).footprint, "disc": disc,
-        }.items():  # fmt: skip
+        face = one_face(nside, index % 12).footprint
+        for name, kept in {"full sky": True, "masked": galactic_mask(nside), "face": face, "disc": disc}.items():
             total += 1
             try:
                 found = clean(np.where(kept, maps, np.nan), instrument, method="ilc")

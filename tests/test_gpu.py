@@ -3,7 +3,6 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from cmbnet.nets.network import Network
 
 from cmbnet.cleaners.networks import build_network
 from cmbnet.cleaners.networks.images import Images

@@ -40,12 +40,15 @@ def refuse_cut_off(bands: BandMaps) -> None:
     seen = (beams > _HARMLESS * np.add.reduceat(counts, edges[:-1]))[:, 2:]
     power = power / (beams + 1e-300) + 1e-300
     drop = np.where(seen, power[:, 2:] / power[:, :-2], np.nan)
-    band, place = np.nonzero((drop < _CUT_OFF) & (drop > 10 * _CUT_OFF).any(axis=0))
-    if band.size:
-        raise CmbnetError(
-            f"band {bands.names[band[0]]} holds nothing above ℓ ≈ {edges[place[0] + 2]}, unlike the others: if it was "
-            "raised from a lower Nside, work at that with nside=, and if it was filtered, state that in its beam"
-        )
+    for band, place in np.argwhere((drop < _CUT_OFF) & (drop > 10 * _CUT_OFF).any(axis=0)):
+        # If the whole sky ends there, as a simulation's may, the others hold only noise, which they don't share.
+        beyond = np.delete(bands.rough_alm[:, 0, ::5][:, (ell >= edges[place + 2]) & (ell < edges[place + 3])], band, 0)
+        beyond /= np.linalg.norm(beyond, axis=1, keepdims=True) + 1e-30
+        if (np.triu((beyond @ beyond.conj().T).real, 1) > 0.7).any():
+            raise CmbnetError(
+                f"band {bands.names[band]} holds nothing above ℓ ≈ {edges[place + 2]}, unlike the others: if it was "
+                "raised from a lower Nside, work at that with nside=, and if it was filtered, state that in its beam"
+            )
 
 
 def refuse_misfits(agreement: Agreement, wide: Estimate, bands: BandMaps, zones: Zones, channels: Channels) -> None:

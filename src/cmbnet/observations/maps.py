@@ -8,7 +8,7 @@ import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Instrument
-from cmbnet.sphere.inpaint import inpaint
+from cmbnet.sphere.holes import fill_cut
 from cmbnet.sphere.levels import zero_levels
 from cmbnet.sphere.transforms import analysis, nside_of, refine_alm
 
@@ -64,7 +64,7 @@ class BandMaps:
     @cached_property
     def filled(self) -> np.ndarray:
         """The maps less their `levels`, with the cut filled smoothly so that filters don't ring at its edge."""
-        return inpaint(self.maps - self.levels[..., None], self.kept)
+        return fill_cut(self.maps - self.levels[..., None], self.kept)
 
     @cached_property
     def rough_alm(self) -> np.ndarray:

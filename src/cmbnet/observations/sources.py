@@ -90,9 +90,10 @@ def open_sources(
             for table, band, each in zip(tables, bands, units, strict=True)
         ]
     if len(items) != len(bands) or any(map(_is_path, items)):
+        shape = (len(bands), len(stokes), 12 * nside**2) if stokes and nside else "(band, pixel) or (band, 2, pixel)"
         raise CmbnetError(
             f"the {len(items)} items of {option} aren't HEALPix maps of the bands {', '.join(b.name for b in bands)}: "
-            "give an array for each, or a file for each"
+            f"give a file for each, or an array of shape {shape}"
         )
     _check_units(units, len(items))
     arrays = [_stokes_rows(item, f"band {band.name}", stokes) for item, band in zip(items, bands, strict=True)]

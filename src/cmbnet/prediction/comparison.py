@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cmbnet.errors import CmbnetError
-from cmbnet.metrics.maps import Offsets, high_latitude
+from cmbnet.metrics.maps import high_latitude
 from cmbnet.observations.entry import Mask
 from cmbnet.prediction.power import Spectra, band_powers, narrowed
 from cmbnet.prediction.result import Prediction
@@ -15,6 +15,7 @@ from cmbnet.sphere import beams
 from cmbnet.sphere.arrays import as_maps, with_data
 from cmbnet.sphere.fits import SkyMap, check_amplitude
 from cmbnet.sphere.masks import apodize, read_mask
+from cmbnet.sphere.offsets import Offsets
 from cmbnet.sphere.resample import resample, resample_mask
 from cmbnet.sphere.spectra import cross_spectrum
 from cmbnet.sphere.transforms import analysis, nside_of
