@@ -176,4 +176,5 @@ def test_the_example_trains_and_is_evaluated_without_its_code(tmp_path, monkeypa
     stored = evaluate("stored")
     assert "own_foreground" not in sys.modules and stored["sky"] == "random + own_foreground.Haze"
     again = evaluate("again", "sky=random", haze, "paired_skies=0", "skies=3")
-    assert again["skies"] == 3 and again["mse_uk2"] == pytest.approx(stored["mse_uk2"], rel=0.9)
+    errors = [one["methods"][one["model"]]["sky_mse_uk2"] for one in (stored, again)]
+    assert len(errors[1]) == 3 and errors[1][:2] == errors[0]

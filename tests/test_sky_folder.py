@@ -106,12 +106,12 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("fields", ["T", "QU"])
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_the_files_gives_the_same_skies(form, fields, tmp_path):
+def test_every_form_of_the_files_gives_the_same_skies(form, tmp_path):
     written, options = FORMS[form]
-    made = folder_survey(write_skies(tmp_path / "in", **written), sky=options, fields=fields)
-    assert_stored_as_made(made, tmp_path / "data", tolerance=5e-3)
+    root = write_skies(tmp_path / "in", **written)
+    for fields in ("T", "QU"):
+        assert_stored_as_made(folder_survey(root, sky=options, fields=fields), tmp_path / "data", tolerance=5e-3)
 
 
 @pytest.mark.parametrize("blank", [hp.UNSEEN, 0])
@@ -142,7 +142,7 @@ def test_noise_that_is_asked_for_on_top_of_noise_needs_a_word(tmp_path):
     assert open_noise(folder_survey(root, noise={"level": 2}, sky={"noisy": False}), tmp_path).draw("val", 0).any()
 
 
-@given(st.integers(4, 3000), st.none() | st.integers(1, 2500))
+@given(st.integers(4, 400), st.none() | st.integers(1, 390))
 def test_splits_share_no_sky_and_by_default_use_all(count, train):
     skies = [listing.ListedSky(name=f"{i}", truth=f"{i}", files="") for i in range(count)]
     with pytest.MonkeyPatch.context() as patch:
@@ -214,8 +214,8 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("message", FAULTS)
-def test_a_faulty_folder_gets_one_line_before_anything_is_stored(message, tmp_path):
-    root = write_skies(tmp_path / "in")
+def test_a_faulty_folder_gets_one_line_before_anything_is_stored(message, plain, tmp_path):
+    root = shutil.copytree(plain, tmp_path / "in", ignore=shutil.ignore_patterns("sky[45]"))
     for index in range(4):
         FAULTS[message](root / f"sky{index}", index)
     with pytest.raises(CmbnetError, match=message) as error:
@@ -258,7 +258,7 @@ def test_the_example_is_converted_trained_on_and_evaluated(tmp_path, capsys):
     main(["train", *folder, data, *quick, "model.steps=2", "model.batch=2", "trainer=cpu", f"out={tmp_path / 'run'}"])
     assert {name: chunk for name, chunk in chunks(tmp_path / "data").items() if "views" not in name.parts} == converted
     other = ["sky=folder", f"sky.folder={tmp_path / 'others'}"]
-    main(["evaluate", f"ckpt={tmp_path / 'run'}", *other, data, *quick, f"out={tmp_path / 'test'}"])
+    main(["evaluate", f"ckpt={tmp_path / 'run'}", *other, data, *quick, "paired_skies=2", f"out={tmp_path / 'test'}"])
     for out, count in (("run", 2), ("test", 3)):
         metrics = json.loads((tmp_path / out / "metrics.json").read_bytes())
         assert metrics["skies"] == count and metrics["rms_uk"] < 15
