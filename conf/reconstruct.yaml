@@ -4,11 +4,13 @@ defaults:
   - base
   - _self_
 
-map: null                 # a HEALPix FITS file; its UNSEEN and NaN pixels count as cut
+map: null                 # a HEALPix FITS file; pixels without data, and bright sources, count as cut
 mask: galactic            # FILE, FILE:COLUMN or the built-in galactic; 1 is kept
 unit: null                # the map's unit, if its header has none: K, mK, uK, ...
-fwhm_arcmin: null         # the map's Gaussian beam; by default the header's
-noise_uk_arcmin: 0        # the map's white noise, which the errors then include
+input_frame: null         # its coordinates, if its header has none: galactic, equatorial or ecliptic
+fwhm_arcmin: null         # its Gaussian beam; by default the header's, or else measured from the map
+pixel_window: null        # whether its pixels are averages, as observed ones are; by default likewise
+noise_uk_arcmin: 0        # its white noise, for the errors; more is added if the map shows it
 theory: camb              # the built-in CAMB spectrum, CAMB or Planck text (D_ℓ), or healpy FITS (C_ℓ)
 
 estimator: tophat_wiener  # full_sky, gaussian_ml, tophat_ml or tophat_wiener
@@ -24,6 +26,7 @@ hole_deg2: 50             # separate cuts smaller than this are source holes: fi
 residual: bar             # foregrounds to rank the estimators by: bar, a FITS map, a checkpoint or a run folder
 residual_unit: null       # that map's unit, if its header has none
 residual_skies: 10        # how many of a model's test skies to use
-data_dir: data            # only for a model whose noise comes from a folder of realisations
+network: null             # the class of a model=custom network, as in my.Net
+data_dir: data            # where that model's test skies are, or will be simulated
 realizations: 100         # constrained realisations to put in modes.npz
 compare: true             # false skips the other estimators, the QML spectrum and the scan of diameters

@@ -237,14 +237,14 @@ def test_no_cut_and_a_small_patch():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Estimator(np.zeros(3072, bool), THEORY), "keeps no observed sky"),
-        (lambda: Estimator(np.full(3072, 0.5), THEORY), "other than 0 and 1"),
+        (lambda: Estimator(np.zeros(3072, bool), THEORY), "keeps no pixel"),
+        (lambda: Estimator(np.full(3072, 7.0), THEORY), "are 0 to 1"),
         (lambda: Estimator(np.ones(1000, bool), THEORY), "whole HEALPix map"),
         (lambda: Estimator(band(8), THEORY), "below the working nside"),
         (lambda: Estimator(band(16), -THEORY), "never negative"),
         (lambda: Estimator(band(16, 60), THEORY, SMALL.replace(kernel_deg=60)), "cells for"),
         (lambda: Estimator(band(8), THEORY, SMALL).modes(np.zeros(3072)), "prepared for Nside 8"),
-        (lambda: Estimator(band(8), THEORY, SMALL).modes(np.full(768, np.nan)), "NaN or UNSEEN"),
+        (lambda: Estimator(band(8), THEORY, SMALL).modes(np.full(768, np.nan)), "observed= False"),
         (lambda: Method.parse({"lmax": 40}), "raise nside"),
         (lambda: Method.parse({"nside": 12}), "power of 2"),
     ],

@@ -16,7 +16,6 @@ from cmbnet.cutsky.grid import Grid
 from cmbnet.cutsky.harmonics import mode_numbers, to_map, tophat_window
 from cmbnet.cutsky.settings import Method
 from cmbnet.errors import CmbnetError
-from cmbnet.resources import require_memory
 from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.sphere.ordering import pixel_vectors
 from cmbnet.sphere.transforms import nside_of
@@ -39,16 +38,19 @@ class Cells:
     response: np.ndarray
 
 
+def choose_cells(grid: Grid, method: Method) -> dict[int, np.ndarray]:
+    """The pixels that serve as cells, by Nside."""
+    if method.leak_free:
+        return _tile(extend_mask(grid.clear, method.width_deg / 2), method.nside, method.finest_nside)
+    parent = parents(grid.nside, method.nside)
+    return {method.nside: np.flatnonzero(np.bincount(parent, grid.clear) > np.bincount(parent) / 2)}
+
+
 def solve_cells(grid: Grid, theory_cl: np.ndarray, method: Method) -> Cells:
     """Choose the cells and their inverse-variance weights. `theory_cl` has the length of the grid's window."""
     lmax = grid.window.size - 1
-    if method.leak_free:
-        kernel = tophat_window(method.width_deg, lmax)
-        levels = _tile(extend_mask(grid.clear, method.width_deg / 2), method.nside, method.finest_nside)
-    else:
-        kernel = gaussian_beam(60 * method.width_deg, lmax)
-        parent = parents(grid.nside, method.nside)
-        levels = {method.nside: np.flatnonzero(np.bincount(parent, grid.clear) > np.bincount(parent) / 2)}
+    kernel = tophat_window(method.width_deg, lmax) if method.leak_free else gaussian_beam(60 * method.width_deg, lmax)
+    levels = choose_cells(grid, method)
     ell, _ = mode_numbers(method.lmax, lmin=0)
     count = sum(pixels.size for pixels in levels.values())
     if count < ell.size:
@@ -56,7 +58,6 @@ def solve_cells(grid: Grid, theory_cl: np.ndarray, method: Method) -> Cells:
             f"{method.label}: the extended cut leaves {count} cells for {ell.size} modes: "
             "use a smaller cut or kernel_deg, a lower lmax or a higher nside"
         )
-    require_memory(10 * count**2, f"The covariance of {count} cells", fix="lower nside or edge_nside")
 
     average = sparse.vstack([_averaging(grid.nside, nside)[pixels] for nside, pixels in levels.items()], format="csr")
     window = grid.window * kernel

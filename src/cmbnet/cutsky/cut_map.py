@@ -1,99 +1,90 @@
-"""A map and its mask from FITS files, and a_ℓm to one."""
+"""A map and its mask, from files or arrays, checked and with its bright sources cut."""
 
-import dataclasses
-import logging
-from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from ducc0.healpix import Healpix_Base
+from numpy.typing import ArrayLike
 
-from cmbnet.cutsky.settings import Response
+from cmbnet.cutsky.sources import find_sources
 from cmbnet.errors import CmbnetError
-from cmbnet.io.atomic import replacing
-from cmbnet.sphere.fits import open_map
-from cmbnet.sphere.fits_table import open_table
-from cmbnet.sphere.fits_units import check_amplitude
+from cmbnet.sphere.arrays import as_maps, with_data
+from cmbnet.sphere.fits import check_amplitude, frame_code, open_map, open_table, seems_nested, uk_cmb_per
+from cmbnet.sphere.fits.plausibility import check_ordering
 from cmbnet.sphere.masks import read_mask
 from cmbnet.sphere.ordering import pixel_vectors, regrade
 from cmbnet.sphere.resample import resample, resample_mask
-from cmbnet.sphere.transforms import alm_ell, lmax_of, nside_of
+from cmbnet.sphere.transforms import nside_of
 
-logger = logging.getLogger(__name__)
+type Source = str | Path | ArrayLike
+"""A FITS file, as FILE or FILE:COLUMN, or a RING array."""
+
 _ROTATED_NSIDE = 256  # rotation costs ℓ³, and finer detail is binned away
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class CutMap:
-    """A Galactic temperature map in µK, the pixels to keep, those that hold a value, and its beam and noise."""
+    """A Galactic temperature map in µK, the pixels to keep, and those that hold a usable value."""
 
+    name: str
     values: np.ndarray
     mask: np.ndarray
     observed: np.ndarray
-    response: Response
+    source_fraction: float
+    """The share of the sky that the mask kept, but that was cut around bright sources."""
+    fwhm_arcmin: float | None
+    pixel_window: bool | None
+    """This and the beam are None unless the header states them."""
 
 
-def read_cut_map(
-    path: str | Path,
-    mask: str | Path,
-    *,
-    unit: str | None = None,
-    fwhm_arcmin: float | None = None,
-    noise_uk_arcmin: float = 0,
-) -> CutMap:
-    """Read a map so that nothing inside the cut affects the kept pixels, or even the check of its unit."""
-    table = open_table(path)
-    file = open_map(dataclasses.replace(table, frame="G"), unit=unit)
-    kept = read_mask(mask, table.nside)
-    sky = file.read(check=False)
-    values, observed = sky.values, sky.valid
-    if table.frame != "G":
-        values, observed, kept = _rotated(values, observed, kept, table.frame, sky.pixel_window)
-    kept &= observed
+def read_cut_map(source: Source, mask: Source, *, unit: str | None = None, frame: str | None = None) -> CutMap:
+    """Read a map so that nothing inside the cut affects the kept pixels, or any check of them. The mask is Galactic."""
+    table = ghz = fwhm_arcmin = pixel_window = None
+    if isinstance(source, str | Path):
+        table = open_table(source, frame=frame)
+        file = open_map(table, unit=unit, frame="G")  # as it lies, since it must be masked before it is rotated
+        sky = file.read(check=False)
+        name, values, observed, frame, unit = str(source), sky.values, sky.valid, table.frame, file.unit
+        ghz, fwhm_arcmin = file.ghz, sky.fwhm_arcmin
+        pixel_window = sky.pixel_window if "PIXWIN" in table.header else None
+    else:
+        name, frame, unit = "the map", frame_code(frame or "G"), unit or "uK"
+        values = np.atleast_2d(as_maps(source, name="the map's values")) * np.float32(uk_cmb_per(unit, "unit="))
+        if values.shape[:-1] != (1,):
+            raise CmbnetError(f"the map has shape {values.shape}: give one map of the temperature")
+        observed = with_data(values)
+        values[:, ~observed] = 0
+    galactic = read_mask(mask, nside_of(values))
+    kept = observed & _in_frame(galactic, frame)
     if not kept.any():
-        raise CmbnetError(f"{path} has no data where {mask} keeps the sky: check that they belong together")
-    problem = f"{path} can't be in {file.unit}, as {{}}: give its true unit with unit="
-    check_amplitude(values, kept, problem, ghz=file.ghz)
-    fwhm_arcmin = sky.fwhm_arcmin if fwhm_arcmin is None else fwhm_arcmin
-    if fwhm_arcmin is None:
-        logger.warning("%s states no beam, so none is removed: give fwhm_arcmin= (1° is 0.3%% at ℓ = 10)", path)
-    response = Response(fwhm_arcmin=fwhm_arcmin or 0, pixel_window=sky.pixel_window, noise_uk_arcmin=noise_uk_arcmin)
-    return CutMap(values[0], kept, observed, response)
+        raise CmbnetError(f"{name} has no data where the mask keeps the sky: check that they belong together")
+    check_amplitude(values, kept, name, unit=unit, fix="give its true unit with unit=", ghz=ghz)
+    if table:
+        check_ordering(values[0], kept, table)
+    elif seems_nested(values[0], kept):
+        raise CmbnetError("the map is in NESTED order: give healpy.reorder(map, n2r=True)")
+    sources = find_sources(values[0], kept, name)
+    observed = observed & ~sources
+    if frame != "G":
+        nside = min(nside_of(values), _ROTATED_NSIDE)
+        # A harmonic rotation would spread the cut over the sky, so the kept pixels come from a copy that lacks it.
+        clear, whole = (
+            resample(values, nside, valid=valid, frame=frame, pixel_window=pixel_window is not False)
+            for valid in (observed & kept, observed)
+        )
+        galactic, observed = regrade(galactic, nside), resample_mask(observed, nside, frame=frame)
+        values = np.where(galactic, clear, whole)
+    return CutMap(name, values[0], galactic & observed, observed, float(sources.mean()), fwhm_arcmin, pixel_window)
 
 
-def _rotated(
-    values: np.ndarray, observed: np.ndarray, mask: np.ndarray, frame: str, pixel_window: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A harmonic rotation would spread the cut over the sky, so the kept pixels come from a copy that lacks it."""
+def _in_frame(mask: np.ndarray, frame: str) -> np.ndarray:
+    """A Galactic mask's value at the centre of each pixel of another frame."""
+    if frame == "G":
+        return mask
     from healpy import Rotator
 
-    native = nside_of(values)
-    nside = min(native, _ROTATED_NSIDE)
-    to_galactic, base = Rotator(coord=[frame, "G"]).mat.T, Healpix_Base(native, "RING")
-    rings = np.array_split(np.arange(mask.size), 12)
-    kept = np.concatenate([mask[base.vec2pix(pixel_vectors(native, pixels) @ to_galactic)] for pixels in rings])
-    clear, whole = (
-        resample(values, nside, valid=valid, frame=frame, pixel_window=pixel_window)
-        for valid in (observed & kept, observed)
-    )
-    mask = regrade(mask, nside)
-    return np.where(mask, clear, whole), resample_mask(observed, nside, frame=frame), mask
-
-
-def write_alm(path: Path, alm: np.ndarray, cards: Mapping[str, str | float]) -> None:
-    """Write coefficients in µK for `healpy.read_alm`, with further header `cards`."""
-    from astropy.io import fits
-
-    lmax = lmax_of(alm)
-    ell, m = alm_ell(lmax), np.repeat(np.arange(lmax + 1), np.arange(lmax + 1, 0, -1))
-    table = fits.BinTableHDU.from_columns(
-        [
-            fits.Column("index", "J", unit="l*l+l+m+1", array=ell**2 + ell + m + 1),
-            fits.Column("real", "D", unit="uK_CMB", array=alm.real),
-            fits.Column("imag", "D", unit="uK_CMB", array=alm.imag),
-        ]
-    )
-    for key, value in {"MAX-LPOL": lmax, "MAX-MPOL": lmax, "COORDSYS": "G", **cards}.items():
-        table.header[key] = value.encode("unicode_escape").decode() if isinstance(value, str) else value
-    with replacing(path) as scratch:
-        table.writeto(scratch, overwrite=True)
+    nside = nside_of(mask)
+    to_galactic, base = Rotator(coord=[frame, "G"]).mat.T, Healpix_Base(nside, "RING")
+    blocks = np.array_split(np.arange(mask.size), 12)
+    return np.concatenate([mask[base.vec2pix(pixel_vectors(nside, pixels) @ to_galactic)] for pixels in blocks])

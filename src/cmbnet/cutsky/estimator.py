@@ -1,24 +1,30 @@
 """Low-ℓ a_ℓm from a cut sky (Feeney, Peiris & Pontzen 2011, arXiv:1107.5466)."""
 
 import copy
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from cmbnet.cutsky.cells import solve_cells
 from cmbnet.cutsky.grid import Grid
 from cmbnet.cutsky.harmonics import UNKNOWN, mode_numbers, to_alm
 from cmbnet.cutsky.settings import Method, Response
-from cmbnet.cutsky.statistics import Statistics, blind_to_dipole, fit_theory
+from cmbnet.cutsky.statistics import Statistics, blind_to_dipole
+from cmbnet.cutsky.theory import theory_for
 from cmbnet.errors import CmbnetError
+
+_WILD_CHI2 = 25
+"""Per mode. Far beyond another cosmology: only a wrong unit or foregrounds get there."""
 
 
 class Estimator:
     """An estimator prepared for one mask, which then takes any number of maps.
 
-    `mask` is True on the pixels to keep, at the maps' Nside and in RING order. `theory_cl` is C_ℓ from ℓ = 0 in µK²,
-    with no beam. `observed` is False where the maps hold no value: such pixels count as cut, and the estimators that
-    read inside the cut fill them from their surroundings.
+    `mask` is True or 1 on the pixels to keep, in RING order. `theory_cl` is C_ℓ from ℓ = 0 in µK², with no beam.
+    `observed` is False where the maps hold no value: such pixels count as cut, and the estimators that read inside the
+    cut fill them from their surroundings. The maps' Nside is `map_nside`, or else that of `observed` or of the mask.
 
     Results are in µK with the beam, pixel window and kernel removed. `ell` and `m` label the real modes, and
     `covariance` is that of their errors over skies drawn from `theory_cl`.
@@ -26,16 +32,18 @@ class Estimator:
 
     def __init__(
         self,
-        mask: np.ndarray,
-        theory_cl: np.ndarray,
+        mask: ArrayLike,
+        theory_cl: ArrayLike,
         method: Method | None = None,
         *,
         response: Response | None = None,
-        observed: np.ndarray | None = None,
+        observed: ArrayLike | None = None,
+        map_nside: int | None = None,
     ) -> None:
         self.method = method or Method()
         self.ell, self.m = mode_numbers(self.method.lmax)
-        self._statistics = Statistics(mask, theory_cl, self.method, response or Response(), observed)
+        grid = Grid(mask, self.method, response or Response(), observed, map_nside)
+        self._statistics = Statistics(grid, theory_cl, self.method)
         self._gain, self.covariance = self._solve()
 
     def _solve(self) -> tuple[np.ndarray, np.ndarray]:
@@ -72,25 +80,45 @@ class Estimator:
         """The error variance of each mode, in µK²."""
         return np.diag(self.covariance)
 
-    def modes(self, maps: np.ndarray) -> np.ndarray:
-        """Real modes (..., mode) from maps (..., pixel)."""
-        return self._statistics.measure(maps) @ self._gain.T
+    def modes(self, maps: ArrayLike) -> np.ndarray:
+        """Real modes (..., mode) from maps (..., pixel). Maps for which the errors can't hold are refused."""
+        measured = self._statistics.measure(maps)
+        # The other estimators are meant to be tried on maps with foregrounds in the cut.
+        if self.method.leak_free and (chi2 := self._chi2(measured).max(initial=0)) > _WILD_CHI2:
+            raise CmbnetError(
+                f"a map has a χ² of {chi2:.3g} per mode, so its errors would be wrong: "
+                "check that it is in µK and the theory is C_ℓ in µK², and that the mask leaves out the foregrounds"
+            )
+        return measured @ self._gain.T
 
-    def alm(self, maps: np.ndarray) -> np.ndarray:
+    def chi2(self, maps: ArrayLike) -> np.ndarray:
+        """(...): χ² per mode of maps (..., pixel). It is 1 ± √(2 / modes) if the theory and the response are right."""
+        return self._chi2(self._statistics.measure(maps))
+
+    def _chi2(self, measured: np.ndarray) -> np.ndarray:
+        return np.mean((measured @ self._whitening) ** 2, axis=-1)
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        response, prior = self._statistics.response, self._statistics.theory_cl[self.ell]
+        root = linalg.cholesky((response * prior) @ response.T + self._statistics.noise)
+        return linalg.solve_triangular(root, np.eye(prior.size))
+
+    def alm(self, maps: ArrayLike) -> np.ndarray:
         """The same as complex coefficients in healpy's order, with zero monopole and dipole."""
         return to_alm(self.modes(maps))
 
-    def bias(self, residuals: np.ndarray) -> np.ndarray:
+    def bias(self, residuals: ArrayLike) -> np.ndarray:
         """The error (..., mode) that foreground residuals (..., pixel) cause. They may have any Nside."""
         return self._statistics.measure(residuals, template=True) @ self._gain.T
 
-    def z(self, residuals: np.ndarray | None = None) -> np.ndarray:
+    def z(self, residuals: ArrayLike | None = None) -> np.ndarray:
         """Each mode's bias² + variance in µK² (Eq. 6), averaged over the residual maps. Z is the sum."""
         if residuals is None:
             return self.variance
         return self.variance + np.mean(self.bias(residuals).reshape(-1, self.ell.size) ** 2, axis=0)
 
-    def realizations(self, values: np.ndarray, count: int, *, rng: np.random.Generator) -> np.ndarray:
+    def realizations(self, values: ArrayLike, count: int, *, rng: np.random.Generator) -> np.ndarray:
         """Constrained realisations (count, mode): draws of the true modes, given one map.
 
         The prior is the theory spectrum for the Wiener estimator, and flat for the others.
@@ -112,7 +140,7 @@ def nominal_variance(
     observed and the regulariser to be real noise. `known_dipole` takes the map's monopole and dipole to be zero.
     """
     grid = Grid(mask, method, response or Response(), None)
-    theory_cl = fit_theory(theory_cl, grid, method)
+    theory_cl = theory_for(theory_cl, grid.window, method.lmax)
     low = solve_cells(grid, theory_cl, method).response
     low = low[:, UNKNOWN:] if known_dipole else blind_to_dipole(low) @ low[:, UNKNOWN:]
     root_prior = np.sqrt(theory_cl[mode_numbers(method.lmax)[0]])

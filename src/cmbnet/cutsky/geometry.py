@@ -5,13 +5,14 @@ import math
 import numpy as np
 from ducc0.healpix import Healpix_Base
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import SuperLU, splu
 from scipy.spatial import KDTree
 
 from cmbnet.resources import threads
+from cmbnet.sphere.holes import hole_sizes
 from cmbnet.sphere.ordering import pixel_vectors, regrade
 from cmbnet.sphere.transforms import nside_of
+from cmbnet.units import pixel_arcmin
 
 
 def parents(nside: int, coarse: int) -> np.ndarray:
@@ -41,12 +42,7 @@ def extend_mask(mask: np.ndarray, radius_deg: float) -> np.ndarray:
 
 def source_holes(mask: np.ndarray, area_deg2: float) -> np.ndarray:
     """The pixels of each connected piece of the cut that is smaller than `area_deg2`."""
-    cut = np.flatnonzero(~mask)
-    _, piece = connected_components(_adjacency(nside_of(mask), cut)[:, cut], directed=False)
-    pixel_deg2 = 360**2 / math.pi / mask.size
-    holes = np.zeros_like(mask)
-    holes[cut] = np.bincount(piece)[piece] * pixel_deg2 < area_deg2
-    return holes
+    return hole_sizes(mask, area_deg2 / (pixel_arcmin(nside_of(mask)) / 60) ** 2) > 0
 
 
 def laplace_solver(nside: int, inside: np.ndarray) -> tuple[SuperLU, sparse.csr_array]:

@@ -1,33 +1,43 @@
 """Binning a map to the grid on which the estimators' weights live, without touching the pixels that they skip."""
 
 import math
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cmbnet.cutsky.geometry import parents, source_holes
 from cmbnet.cutsky.settings import Method, Response
+from cmbnet.cutsky.sources import SourceFinder
 from cmbnet.errors import CmbnetError
+from cmbnet.sphere.arrays import as_maps, as_mask, with_data
 from cmbnet.sphere.beams import gaussian_beam, pixel_window
-from cmbnet.sphere.ordering import regrade
+from cmbnet.sphere.inpaint import inpaint
+from cmbnet.sphere.ordering import pixel_vectors, regrade
 from cmbnet.sphere.transforms import nside_of
 
 # A bin that lacks a few of its pixels is as good as a whole one, and dropping it would let scattered bad pixels
 # of a fine map erase the sky.
 _ENOUGH = 0.75
+_STRAY_BINS, _STRAY_SHARE = 2, 1e-4
+"""So few unexpected gaps can be filled in without changing the errors."""
 
 
 class Grid:
     """A cut at Nside <= `grid_nside`.
 
-    `clear` is the sky outside the cut, source holes included. `gaps` are the bins to fill from their rims. `window`
-    takes the sky's a_ℓm to those of the binned map, whose white noise has variance `noise_uk2` in each bin.
+    `clear` is the sky outside the cut: the `kept` bins and the source holes. `gaps` are the bins to fill from their
+    rims. `window` takes the sky's a_ℓm to those of the binned map, whose white noise has variance `noise_uk2` per bin.
     """
 
-    def __init__(self, mask: np.ndarray, method: Method, response: Response, observed: np.ndarray | None) -> None:
-        mask = _checked(mask, "the mask")
-        observed = np.ones_like(mask) if observed is None else _checked(observed, "`observed`")
-        if observed.shape != mask.shape:
-            raise CmbnetError("`observed` and the mask differ in Nside: give both at the map's")
+    def __init__(
+        self, mask: ArrayLike, method: Method, response: Response, observed: ArrayLike | None, nside: int | None = None
+    ) -> None:
+        if observed is not None:
+            observed = as_mask(observed, nside, name="`observed`")
+            nside = nside_of(observed)
+        mask = as_mask(mask, nside)
+        observed = np.ones_like(mask) if observed is None else observed
         self.map_nside = nside_of(mask)
         if self.map_nside < method.nside:
             raise CmbnetError(f"the map has Nside {self.map_nside}, below the working nside={method.nside}: lower that")
@@ -39,7 +49,7 @@ class Grid:
             return np.bincount(parent[pixels], minlength=self._size) >= _ENOUGH * (mask.size // self._size)
 
         mask = mask & observed
-        kept = covered(mask)
+        self.kept = kept = covered(mask)
         if not kept.any():
             raise CmbnetError("the mask keeps no observed sky: check that it is 1 (True) on the pixels to keep")
         holes = source_holes(kept, method.hole_deg2)
@@ -63,33 +73,45 @@ class Grid:
             self.window /= pixel_window(self.map_nside, lmax)
         self.noise_uk2 = math.radians(response.noise_uk_arcmin / 60) ** 2 * mask.size / (4 * math.pi) / self._count
 
-    def bin(self, values: np.ndarray) -> np.ndarray:
+    def bin(self, values: ArrayLike) -> np.ndarray:
         """The mean of each bin's usable pixels in one map, and zero where it has none."""
+        values = as_maps(values)
         if values.shape != self._bin.shape:
             raise CmbnetError(
-                f"a map has shape {values.shape} and the estimator was prepared for Nside {self.map_nside}: "
-                "prepare it with a mask at the map's Nside"
+                f"a map has Nside {nside_of(values)} and the estimator was prepared for Nside {self.map_nside}: "
+                f"prepare it with map_nside={nside_of(values)}"
             )
-        return _finite(np.bincount(self._bin, values, minlength=self._size + 1)[:-1] / self._count)
+        binned = self._means(values)
+        known = with_data(np.where(self._read, binned, np.nan))
+        if (missing := self._read & ~known).any():
+            if missing.sum() > max(_STRAY_BINS, _STRAY_SHARE * known.sum()):
+                raise CmbnetError(
+                    f"the map has no data (NaN, UNSEEN, masked or exactly zero) in {missing.mean():.1%} of the sky "
+                    "where this estimator reads it: prepare it with observed= False there"
+                )
+            binned[missing] = inpaint(binned, known)[missing]
+        return binned
 
-    def bin_template(self, values: np.ndarray) -> np.ndarray:
-        """The same for a residual template, which may have any Nside."""
+    def bin_template(self, values: ArrayLike) -> np.ndarray:
+        """The same for a residual template, which may have any Nside, and is zero where it has no value."""
+        values = np.nan_to_num(as_maps(values, name="the residuals"))
         if values.shape == self._bin.shape:
-            return self.bin(values)
-        return _finite(np.where(self._read, regrade(values, self.nside), 0))
+            return self._means(values)
+        return np.where(self._read, regrade(values, self.nside), 0)
 
+    def refuse_sources(self, binned: np.ndarray) -> None:
+        """Refuse a binned map that has a bright source in the kept sky."""
+        if (found := self._source_finder(binned)).size:
+            brightest = found[np.abs(binned[found] - np.median(binned[self.kept])).argmax()]
+            x, y, z = pixel_vectors(self.nside, np.array([brightest]))[0]
+            raise CmbnetError(
+                f"the map has a bright source in the kept sky, at l = {math.degrees(math.atan2(y, x)) % 360:.1f}°, "
+                f"b = {math.degrees(math.asin(z)):.1f}°: mask it, or use `reconstruct`, which does"
+            )
 
-def _finite(binned: np.ndarray) -> np.ndarray:
-    if not np.all(np.abs(binned) < 1e20):
-        raise CmbnetError("the map has NaN or UNSEEN pixels where this estimator reads it: set `observed` False there")
-    return binned
+    @cached_property
+    def _source_finder(self) -> SourceFinder:
+        return SourceFinder(self.kept)
 
-
-def _checked(mask: np.ndarray, name: str) -> np.ndarray:
-    mask = np.asarray(mask)
-    nside = nside_of(mask) if mask.ndim == 1 else 0
-    if nside == 0 or mask.size != 12 * nside**2 or nside & (nside - 1):
-        raise CmbnetError(f"{name} has shape {mask.shape}: give one whole HEALPix map whose Nside is a power of 2")
-    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
-        raise CmbnetError(f"{name} has values other than 0 and 1: threshold it first")
-    return mask.astype(bool, copy=False)
+    def _means(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._bin, values, minlength=self._size + 1)[:-1] / self._count

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cmbnet.cutsky.estimator import Estimator
 from cmbnet.cutsky.harmonics import from_alm
 from cmbnet.cutsky.settings import ESTIMATORS, Method, Response
 from cmbnet.errors import CmbnetError
+from cmbnet.sphere.arrays import as_maps, as_mask, with_data
 from cmbnet.sphere.ordering import pixel_vectors, regrade
 from cmbnet.sphere.transforms import analysis, nside_of
 
@@ -76,20 +78,23 @@ class Ranking:
 
 def rank(
     methods: Sequence[Method],
-    residuals: np.ndarray,
-    mask: np.ndarray,
-    theory_cl: np.ndarray,
+    residuals: ArrayLike,
+    mask: ArrayLike,
+    theory_cl: ArrayLike,
     *,
     response: Response | None = None,
-    observed: np.ndarray | None = None,
-    values: np.ndarray | None = None,
+    observed: ArrayLike | None = None,
+    values: ArrayLike | None = None,
     prepared: Estimator | None = None,
 ) -> Ranking:
     """Score each method on residual maps (..., pixel), and apply it to the map `values` if that is given.
 
     `prepared` is an estimator for the same mask, which is then not made again.
     """
-    residuals = np.atleast_2d(residuals)
+    residuals = np.atleast_2d(as_maps(residuals, name="the residuals"))
+    if values is not None:
+        values = as_maps(values)
+        observed = with_data(values) & (observed is None or as_mask(observed, nside_of(values), name="`observed`"))
     scores, unavailable = [], []
     ready = {prepared.method: prepared} if prepared else {}
     # Wiener estimators go first, as each brings its ML estimator along.
@@ -126,12 +131,13 @@ def rivals_of(method: Method) -> list[Method]:
     return [methods[labels.index(label)] for label in dict.fromkeys(labels)]
 
 
-def galactic_bar(mask: np.ndarray, *, half_width_deg: float = 3.0) -> np.ndarray:
+def galactic_bar(mask: ArrayLike, *, half_width_deg: float = 3.0) -> np.ndarray:
     """The paper's simplest residual (its Fig. 6): a cold bar along the Galactic plane, inside the cut.
 
     Its Nside is the mask's, up to 128. The paper gives no width or depth: this depth gives
     the whole bar the published Z of the paper's residual.
     """
+    mask = as_mask(mask)
     nside = min(nside_of(mask), 128)
     bar = np.abs(pixel_vectors(nside)[:, 2]) <= math.sin(math.radians(half_width_deg))
     modes = from_alm(analysis(bar[None].astype(np.float32), 10)[0], 10)
@@ -139,7 +145,7 @@ def galactic_bar(mask: np.ndarray, *, half_width_deg: float = 3.0) -> np.ndarray
 
 
 def low_ell_accuracy(
-    residuals: np.ndarray, mask: np.ndarray, theory_cl: np.ndarray, fwhm_arcmin: float
+    residuals: ArrayLike, mask: ArrayLike, theory_cl: ArrayLike, fwhm_arcmin: float
 ) -> dict[str, Any] | None:
     """Whether a cleaned map gives better a_ℓm up to ℓ = 10 when used whole, or with the Galaxy cut away.
 
@@ -147,11 +153,12 @@ def low_ell_accuracy(
     whole map added as `full_sky_z_uk2`, or None below Nside 8. Maps are binned to Nside 64, which is several times
     faster than `Method`'s default and raises the cut-sky variance by about a tenth.
     """
-    nside = nside_of(mask)
+    residuals = np.atleast_2d(as_maps(residuals, name="the residuals"))
+    nside = nside_of(residuals)
     if nside < 8:
         return None
     methods = [Method(estimator=name, nside=min(nside, 16), grid_nside=64) for name in ESTIMATORS]
-    observed = np.isfinite(np.atleast_2d(residuals)).all(axis=0)
+    observed = np.isfinite(residuals).all(axis=0)
     ranking = rank(methods, residuals, mask, theory_cl, response=Response(fwhm_arcmin=fwhm_arcmin), observed=observed)
     whole = next(score for score in ranking.scores if score.method.estimator == "full_sky")
     return {"full_sky_z_uk2": whole.z(), **ranking.plain()}

@@ -85,3 +85,25 @@ class Response(Settings):
     """Whether pixels are averages over their area, as in observed maps, or samples, as from `healpy.synfast`."""
     noise_uk_arcmin: float = Field(0.0, ge=0)
     """The depth of white noise in the pixels."""
+
+
+class Task(Method):
+    """The options of `reconstruct`: a method, what is known about the map, and what else to compute."""
+
+    unit: str | None = None
+    input_frame: str | None = None
+    """galactic, equatorial or ecliptic. Like `unit`, it replaces the header's."""
+    fwhm_arcmin: float | None = Field(None, ge=0)
+    pixel_window: bool | None = None
+    """This and the beam are by default the header's, or else measured from the map."""
+    noise_uk_arcmin: float = Field(0.0, ge=0)
+    """The least white noise that the errors include. More is added if the map shows it."""
+    residual_unit: str | None = None
+    realizations: int = Field(100, ge=0, le=100_000)
+    seed: int = Field(0, ge=0)
+    compare: bool = True
+    """Whether to add the other estimators, the QML spectrum and the scan of top-hat diameters."""
+
+    @property
+    def method(self) -> Method:
+        return Method.parse({key: getattr(self, key) for key in Method.model_fields})

@@ -5,22 +5,23 @@ real cells are skewed, holes are filled, and the regulariser is no real noise. S
 the pipeline to a weight map, whose harmonic transform is its response to every multipole.
 """
 
-import logging
 import math
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
-from cmbnet.cutsky.cells import solve_cells
+from cmbnet.cutsky.cells import choose_cells, solve_cells
 from cmbnet.cutsky.geometry import move_weights_to_rims
 from cmbnet.cutsky.grid import Grid
 from cmbnet.cutsky.harmonics import UNKNOWN, from_alm, to_map
-from cmbnet.cutsky.settings import Method, Response
-from cmbnet.errors import CmbnetError
+from cmbnet.cutsky.settings import Method
+from cmbnet.cutsky.theory import theory_for
 from cmbnet.resources import require_memory
+from cmbnet.sphere.arrays import as_maps
 from cmbnet.sphere.transforms import alm_ell, analysis, filter_alm, synthesis
 
-log = logging.getLogger(__name__)
 _BATCH = 32
 
 
@@ -30,14 +31,10 @@ class Statistics:
     `noise` is the covariance that the multipoles above ℓ_rec and the map's white noise give them.
     """
 
-    def __init__(
-        self, mask: np.ndarray, theory_cl: np.ndarray, method: Method, response: Response, observed: np.ndarray | None
-    ) -> None:
-        self.grid = grid = Grid(mask, method, response, observed)
-        self.theory_cl = fit_theory(theory_cl, grid, method)
-        lmax, count = grid.window.size - 1, (method.lmax + 1) ** 2
-        needed = 8 * count * (2 * grid.clear.size + lmax**2)
-        require_memory(needed, f"Reconstructing up to lmax={method.lmax}", fix="lower lmax or grid_nside")
+    def __init__(self, grid: Grid, theory_cl: ArrayLike, method: Method) -> None:
+        self.grid, self.theory_cl = grid, theory_for(theory_cl, grid.window, method.lmax)
+        require_room(memory_needed(grid, method).peak, method)
+        lmax = grid.window.size - 1
 
         weights = _weight_maps(grid, self.theory_cl, method)
         move_weights_to_rims(weights, grid.gaps)
@@ -48,20 +45,23 @@ class Statistics:
         # A coefficient with m > 0 stands for -m too.
         alm *= np.sqrt(self.theory_cl[ell] * (ell > method.lmax) * np.where(np.arange(ell.size) > lmax, 2, 1))
         noise = alm.view(float) @ alm.view(float).T
-        if response.noise_uk_arcmin:
-            noise += (weights * grid.noise_uk2) @ weights.T
+        if grid.noise_uk2.any():
+            for start in range(0, len(weights), _BATCH):
+                noise[start : start + _BATCH] += (weights[start : start + _BATCH] * grid.noise_uk2) @ weights.T
 
         blind = blind_to_dipole(low)
         self.response, self.noise = blind @ low[:, UNKNOWN:], blind @ noise @ blind.T
         self._blind, self._weights = blind, weights
 
-    def measure(self, maps: np.ndarray, *, template: bool = False) -> np.ndarray:
-        """The statistics (..., statistic) of maps (..., pixel)."""
-        maps, to_bins = np.asarray(maps), self.grid.bin_template if template else self.grid.bin
+    def measure(self, maps: ArrayLike, *, template: bool = False) -> np.ndarray:
+        """The statistics (..., statistic) of maps (..., pixel), or of residual templates, which may hold anything."""
+        maps = maps if isinstance(maps, np.ndarray) else as_maps(maps)
         rows = maps.reshape(-1, maps.shape[-1])
         measured = np.empty((len(rows), len(self._weights)))
         for start in range(0, len(rows), _BATCH):
-            binned = np.array([to_bins(row) for row in rows[start : start + _BATCH]])
+            binned = np.array(list(map(self.grid.bin_template if template else self.grid.bin, rows[start:][:_BATCH])))
+            for single in () if template else binned:
+                self.grid.refuse_sources(single)
             measured[start : start + _BATCH] = binned @ self._weights.T
         return (measured @ self._blind.T).reshape(*maps.shape[:-1], -1)
 
@@ -71,20 +71,26 @@ def blind_to_dipole(response: np.ndarray) -> np.ndarray:
     return linalg.qr(response[:, :UNKNOWN])[0][:, UNKNOWN:].T
 
 
-def fit_theory(theory_cl: np.ndarray, grid: Grid, method: Method) -> np.ndarray:
-    """The spectrum, checked, at the length of the grid's window."""
-    given = np.asarray(theory_cl, float)
-    if given.ndim != 1 or given.size <= method.lmax + 1:
-        raise CmbnetError(f"the theory spectrum must be one C_ℓ array from ℓ = 0 to well beyond lmax={method.lmax}")
-    if not (np.isfinite(given[2:]).all() and (given[2:] >= 0).all() and (given[2 : method.lmax + 1] > 0).all()):
-        raise CmbnetError("the theory spectrum must be finite, never negative, and positive up to lmax: give TT in µK²")
-    if grid.window[method.lmax] < 1e-4:
-        raise CmbnetError(f"the map's beam erases ℓ = {method.lmax}: check fwhm_arcmin, or lower lmax")
-    fitted = np.zeros(grid.window.size)
-    fitted[2 : given.size] = given[2 : fitted.size]
-    if given.size < fitted.size:
-        log.warning("The theory spectrum ends at ℓ = %d: the errors leave out any power above that", given.size - 1)
-    return fitted
+class Memory(NamedTuple):
+    """The bytes that an estimator takes while it is prepared, and afterwards."""
+
+    peak: float
+    kept: float
+
+
+def memory_needed(grid: Grid, method: Method) -> Memory:
+    """Counted from the largest arrays, all of 8-byte numbers, which takes no time."""
+    modes, bins, coefficients = (method.lmax + 1) ** 2, grid.clear.size, grid.window.size**2
+    cells = 0 if method.estimator == "full_sky" else sum(map(len, choose_cells(grid, method).values()))
+    kept = modes * (bins + 6 * modes)
+    solving_cells = cells * (cells + 4 * modes) + modes**2
+    weighting = modes * (bins * (2 if cells else 1) + cells + modes)
+    return Memory(8 * max(solving_cells, weighting, kept + modes * (coefficients + 3 * modes)), 8 * kept)
+
+
+def require_room(n_bytes: float, method: Method, *, fix: str = "lower lmax, nside or grid_nside") -> None:
+    """Refuse a reconstruction that needs more memory than there is."""
+    require_memory(n_bytes, f"reconstructing up to lmax={method.lmax} with nside={method.nside}", fix=fix)
 
 
 def _weight_maps(grid: Grid, theory_cl: np.ndarray, method: Method) -> np.ndarray:

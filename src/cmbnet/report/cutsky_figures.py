@@ -6,20 +6,20 @@ from matplotlib.figure import Figure
 
 from cmbnet.cutsky.harmonics import to_map
 from cmbnet.cutsky.ranking import Score
-from cmbnet.cutsky.study import Spectrum, Study
+from cmbnet.cutsky.reconstruction import Reconstruction, Spectrum
 from cmbnet.report.canvas import COLOURS, INK, MUTED, chart, logarithmic
 from cmbnet.report.maps import Panel, colour_limit, sky_maps
 
 
-def _scores(study: Study) -> list[tuple[Score, str]]:
+def _scores(result: Reconstruction) -> list[tuple[Score, str]]:
     """Each estimator with the colour that it has in every figure. The chosen one comes first."""
-    scores = sorted(study.ranking.scores, key=lambda score: (score is not study.score, score.method.label))
+    scores = sorted(result.ranking.scores, key=lambda score: (score is not result.score, score.method.label))
     return list(zip(scores, COLOURS, strict=False))
 
 
-def _mode_axis(study: Study, axes: Axes) -> np.ndarray:
+def _mode_axis(result: Reconstruction, axes: Axes) -> np.ndarray:
     """Mark where each multipole's modes lie, and return their positions."""
-    ell, m = study.estimator.ell, study.estimator.m
+    ell, m = result.estimator.ell, result.estimator.m
     shown = np.arange(2, ell[-1] + 1, 1 + ell[-1] // 16)
     axes.set_xticks(shown * (shown + 1), map(str, shown))
     axes.set_xlabel("ℓ, with m from −ℓ to ℓ around each tick")
@@ -34,12 +34,12 @@ def _legend(figure: Figure) -> None:
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
 
 
-def coefficients(study: Study) -> Figure:
+def coefficients(result: Reconstruction) -> Figure:
     """The paper's Fig. 8."""
     figure, ((axes,),) = chart(height=4)
-    index, chosen = _mode_axis(study, axes), study.score
-    axes.errorbar(index, study.modes, np.sqrt(chosen.variance), fmt="o", ms=2.5, lw=1, label=chosen.method.label)
-    for score, colour in _scores(study)[1:]:
+    index, chosen = _mode_axis(result, axes), result.score
+    axes.errorbar(index, result.modes, np.sqrt(chosen.variance), fmt="o", ms=2.5, lw=1, label=chosen.method.label)
+    for score, colour in _scores(result)[1:]:
         if not score.method.leak_free and score.modes is not None:
             marker = "x" if score.method.estimator == "full_sky" else "+"
             axes.plot(index, score.modes, marker, color=colour, ms=4, mew=0.8, label=score.method.label)
@@ -48,48 +48,48 @@ def coefficients(study: Study) -> Figure:
     return figure
 
 
-def maps(study: Study) -> Figure:
+def maps(result: Reconstruction) -> Figure:
     """The paper's Fig. 3."""
-    limit = 1.3 * colour_limit(to_map(study.modes, 16))
-    kept = np.where(study.sky.mask, study.sky.values, np.nan)
+    limit = 1.3 * colour_limit(to_map(result.modes, 16))
+    kept = np.where(result.sky.mask, result.sky.values, np.nan)
     panels = [Panel("the kept sky, less its mean", kept - np.nanmean(kept))]
-    for score, _ in _scores(study):
+    for score, _ in _scores(result):
         if score.modes is not None:
             panels.append(Panel(score.method.label, to_map(score.modes, 64), limit))
     return sky_maps(panels)
 
 
-def bias(study: Study) -> Figure:
+def bias(result: Reconstruction) -> Figure:
     """The paper's Fig. 1. For several templates it shows the rms."""
     figure, ((axes,),) = chart()
-    index, several = _mode_axis(study, axes), len(study.score.bias) > 1
-    for score, colour in _scores(study):
+    index, several = _mode_axis(result, axes), len(result.score.bias) > 1
+    for score, colour in _scores(result):
         values = np.sqrt(np.mean(score.bias**2, axis=0)) if several else score.bias[0]
-        chosen = score is study.score
+        chosen = score is result.score
         axes.plot(index, values, color=colour, lw=1.8 if chosen else 1, zorder=2 + chosen, label=score.method.label)
     axes.set_ylabel("rms bias, µK" if several else "bias, µK")
     _legend(figure)
     return figure
 
 
-def deviation(study: Study) -> Figure:
+def deviation(result: Reconstruction) -> Figure:
     """The paper's Fig. 4."""
     figure, ((axes,),) = chart()
-    index = _mode_axis(study, axes)
-    for score, colour in _scores(study):
-        width = 1.8 if score is study.score else 1
+    index = _mode_axis(result, axes)
+    for score, colour in _scores(result):
+        width = 1.8 if score is result.score else 1
         axes.plot(index, np.sqrt(score.variance), color=colour, lw=width, label=score.method.label)
     axes.set(ylabel="standard deviation, µK", ylim=(0, None))
     _legend(figure)
     return figure
 
 
-def contamination(study: Study) -> Figure:
+def contamination(result: Reconstruction) -> Figure:
     """Z against the level of the residuals, with the levels at which the best estimator changes."""
     figure, ((axes,),) = chart()
-    changes = [level for level, _ in study.ranking.crossovers() if level > 0]
+    changes = [level for level, _ in result.ranking.crossovers() if level > 0]
     levels = np.geomspace(min([0.3, *changes]) / 3, max([10, *changes]) * 3, 200)
-    for score, colour in _scores(study):
+    for score, colour in _scores(result):
         axes.plot(levels, [score.z(level) for level in levels], color=colour, label=score.method.label)
     for level in changes:
         axes.axvline(level, color=MUTED, linestyle=":")
@@ -99,13 +99,13 @@ def contamination(study: Study) -> Figure:
     return figure
 
 
-def diameters(study: Study) -> Figure:
+def diameters(result: Reconstruction) -> Figure:
     """The paper's Fig. 7."""
     figure, ((axes,),) = chart()
-    for variance, name in zip(np.transpose(list(study.scan.values())), ("ML", "Wiener"), strict=True):
-        axes.plot(list(study.scan), variance, "o-", color=INK if name == "ML" else MUTED, label=f"top-hat {name}")
-    if study.score.method.leak_free:
-        axes.axhline(study.score.z(0), color=COLOURS[0], linestyle="--", label=study.score.method.label)
+    for variance, name in zip(np.transpose(list(result.scan.values())), ("ML", "Wiener"), strict=True):
+        axes.plot(list(result.scan), variance, "o-", color=INK if name == "ML" else MUTED, label=f"top-hat {name}")
+    if result.score.method.leak_free:
+        axes.axhline(result.score.z(0), color=COLOURS[0], linestyle="--", label=result.score.method.label)
     logarithmic(axes, "y")
     axes.set(xlabel="top-hat diameter, degrees", ylabel="total variance, µK²")
     low, high = np.log10(axes.get_ylim())
