@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbnet.errors import CmbnetError
-from cmbnet.io.tables import Table
-from cmbnet.io.tables import read_table as _read
+from cmbnet.io.tables import Table, read_table
 
 _ELL = r"L|ELL|ℓ|MULTIPOLE.*"
 _BEAM = r"T|TT|TEMPERATURE|B_?(L|ELL|ℓ)(_?T)?|BEAM(_?T)?"
@@ -27,7 +26,7 @@ def read_beam(source: str | Path, *, band: str | None = None, spin: int = 0) -> 
     Columns are found by name. Without names, B_ℓ is the first, or the second after one of ℓ.
     """
     own = _band_pattern(band)
-    table = _read(source, extensions=[rf"BEAM\w*_{own}(X{own})?", r".*(BEAM|WINDOW).*"])
+    table = read_table(source, extensions=[rf"BEAM\w*_{own}(X{own})?", r".*(BEAM|WINDOW).*"])
     values = table.values
     axis = table.find(_ELL)
     if axis is None and values.shape[1] > 1 and np.all(values[:, 0] % 1 == 0):
@@ -79,7 +78,9 @@ def tidy_beam(ell: np.ndarray, beam: np.ndarray, where: str) -> np.ndarray:
 def read_bandpass(source: str | Path, *, band: str | None = None, ghz: float | None = None) -> np.ndarray:
     """(sample, 2): GHz and transmission of intensity. Columns are found by name, or else are the first two."""
     own = _band_pattern(band) + (f"|0*{ghz:g}" if ghz else "")
-    table = _read(source, extensions=[rf"BANDPASS_F?({own})", rf"(.*\D)?({own})(GHZ)?", r".*(BANDPASS|PASSBAND).*"])
+    table = read_table(
+        source, extensions=[rf"BANDPASS_F?({own})", rf"(.*\D)?({own})(GHZ)?", r".*(BANDPASS|PASSBAND).*"]
+    )
     if table.values.shape[1] < 2:
         raise CmbnetError(f"{table.path} has one column: a bandpass needs GHz and transmission")
     axis = table.find(_FREQUENCY) or 0
@@ -122,9 +123,3 @@ def _column(table: Table, patterns: list[str], *, besides: int | None) -> int:
         raise CmbnetError(f"{table.path} has only a column of {table.names[0]}: give the values after it")
     found = (index for pattern in patterns for index in others if re.fullmatch(pattern, table.names[index]))
     return next(found, others[0])
-
-
-def read_table(path: Path) -> tuple[np.ndarray, list[str]]:
-    """To be deleted: use cmbnet.io.tables.read_table."""
-    table = _read(path)
-    return table.values, list(table.names) if table.header else []

@@ -95,11 +95,3 @@ def close_pinholes(mask: np.ndarray) -> np.ndarray:
         rows = cut[:-2] + cut[1:-1] + cut[2:]
         closed[pixels[1:-1, 1:-1][rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] <= 3]] = True
     return closed
-
-
-def usable_pixels(maps: np.ndarray) -> np.ndarray:
-    """Where none of the maps is NaN, infinite or UNSEEN."""
-    usable = np.ones(maps.shape[-1], bool)
-    for single in maps.reshape(-1, usable.size):
-        usable &= np.abs(single) < 1e20
-    return usable
