@@ -167,11 +167,12 @@ def test_scaled_integers(tmp_path):
 
 
 def test_planck_layouts_at_mixed_nside(tmp_path):
-    truth = {30: IQU, 143: IQU, 545: 100 * IQU}
+    dust = 100 * made.cmb_alm(2 * NSIDE, seed=1)
+    truth = {30: IQU, 143: IQU, 545: made.observe(dust, NSIDE)}
     paths = [
         made.write_planck(tmp_path / "LFI.fits", IQU, 30),
         made.write_planck(tmp_path / "HFI.fits", made.observe(ALM, 2 * NSIDE), 143),
-        made.write_planck(tmp_path / "submm.fits", 100 * made.observe(ALM, 2 * NSIDE), 545),
+        made.write_planck(tmp_path / "submm.fits", made.observe(dust, 2 * NSIDE), 545),
     ]
     maps = read_observations(paths, PLANCK.select(("30", "143", "545")), pixel_window=False).maps
     for band, iqu in zip(maps, truth.values(), strict=True):
