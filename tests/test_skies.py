@@ -97,6 +97,7 @@ def test_a_store_is_named_by_exactly_what_determines_it(tmp_path, monkeypatch):
         {"instrument": TOY.replace(smoothed_fwhm_arcmin=500)},
         *({"instrument": with_band(**{key: value})} for key, value in (("ghz", 350), ("fwhm_arcmin", 1))),
         {"instrument": with_band(beam=(1, 0.9, 0.8))},
+        *({"fields": "Q", "instrument": with_band(beam=(1, 0.9, 0.8), pol_beam=(1, 1, end))} for end in (0.7, 0.9)),
         {"instrument": with_band(bandpass=((300, 1), (400, 1)))},
     ]
     folders = [folder(**changes) for changes in changed]

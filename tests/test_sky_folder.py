@@ -47,10 +47,21 @@ def alms_of(index):
 
 
 def write_sky(
-    folder, index, *, name="map_{ghz}.fits", truth_fwhm=TARGET, nside=NSIDE, depth=0, change=None, cards=None, **options
+    folder,
+    index,
+    *,
+    name="map_{ghz}.fits",
+    truth_fwhm=TARGET,
+    nside=NSIDE,
+    depth=0,
+    change=None,
+    cards=None,
+    rotation=None,
+    **options,
 ):
     """`change` is applied to each (3, pixel) map, and `cards` gives the header's cards for a band or for None."""
     (cmb, dust), rng = alms_of(index), np.random.default_rng(1000 + index)
+    cmb, dust = (rotation.rotate_alm(alm) if rotation else alm for alm in (cmb, dust))
     folder.mkdir(parents=True, exist_ok=True)
     sigma = depth / hp.nside2resol(nside, arcmin=True)
     maps = {ghz: seen(cmb + DUST[ghz] * dust, fwhm, nside) for ghz, fwhm in BEAMS.items()}
@@ -96,6 +107,7 @@ def plain(tmp_path_factory):
 FORMS = {
     "plain": ({}, {}),
     "nested, in K": ({"change": lambda m: 1e-6 * hp.reorder(m, r2n=True), "nest": True, "column_units": "K_CMB"}, {}),
+    "ecliptic, unstated": ({"rotation": hp.Rotator(coord="GE")}, {"input_frame": "ecliptic"}),
     "finer": ({"nside": 32}, {}),
     "no unit": ({"change": lambda m: m / 1000, "column_units": None}, {"unit": "mK"}),
     "bands by header": ({"name": "{place}.fits", "cards": lambda ghz: {"FREQ": f"{ghz}"} if ghz else {}}, {}),
@@ -110,8 +122,10 @@ FORMS = {
 def test_every_form_of_the_files_gives_the_same_skies(form, tmp_path):
     written, options = FORMS[form]
     root = write_skies(tmp_path / "in", **written)
+    # A rotation needs the a_ℓm up to the files' band limit, which their pixels give less exactly.
+    tolerance = 0.015 if "rotation" in written else 5e-3
     for fields in ("T", "QU"):
-        assert_stored_as_made(folder_survey(root, sky=options, fields=fields), tmp_path / "data", tolerance=5e-3)
+        assert_stored_as_made(folder_survey(root, sky=options, fields=fields), tmp_path / "data", tolerance=tolerance)
 
 
 @pytest.mark.parametrize("blank", [hp.UNSEEN, 0])

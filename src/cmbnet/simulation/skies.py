@@ -10,7 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from cmbnet.instrument.bandpass import passband
-from cmbnet.instrument.bands import Instrument
+from cmbnet.instrument.bands import Band, Instrument
 from cmbnet.resources import require_disk
 from cmbnet.settings import digest
 from cmbnet.simulation.folder import conversion
@@ -127,7 +127,7 @@ def _recipe(survey: Survey, data_dir: Path, recheck: bool) -> dict[str, Any]:
         {
             "ghz": band.ghz,
             "bandpass": band.bandpass and digest(band.bandpass),
-            "beam": instrument.smoothed_fwhm_arcmin or (digest(band.beam) if band.beam else band.fwhm_arcmin),
+            "beam": instrument.smoothed_fwhm_arcmin or _beam(band, survey.spin),
         }
         for band in instrument.bands
     ]
@@ -146,6 +146,11 @@ def _recipe(survey: Survey, data_dir: Path, recheck: bool) -> dict[str, Any]:
         recipe["folder"] = conversion.options(survey) | {"mjy_sr_per_k": [b.mjy_sr_per_k for b in instrument.bands]}
         recipe["seed"] = survey.seed if survey.sky.components else None
     return recipe
+
+
+def _beam(band: Band, spin: int) -> str | float:
+    table = (spin and band.pol_beam) or band.beam
+    return digest(table) if table else band.fwhm_arcmin
 
 
 def _store(survey: Survey, split: Split, data_dir: Path, *, recheck: bool = False) -> Store:

@@ -14,7 +14,7 @@ Split = Literal["train", "val", "test"]
 
 _OPTIONS_OF_KIND = {
     "pysm": ("presets",),
-    "folder": ("folder", "pattern", "unit", "truth_unit", "truth_fwhm_arcmin", "noisy", "listing"),
+    "folder": ("folder", "pattern", "unit", "input_frame", "truth_unit", "truth_fwhm_arcmin", "noisy", "listing"),
 }
 
 
@@ -82,6 +82,7 @@ class Sky(Settings):
     pattern: str = "*.fits*"
     """Which of a sky's files may be bands."""
     unit: str | tuple[str | None, ...] | None = None
+    input_frame: str | None = None
     truth_unit: str | None = None
     truth_fwhm_arcmin: NonNegativeFloat | None = None
     noisy: bool | None = None

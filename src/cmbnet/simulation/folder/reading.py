@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Band, Instrument
 from cmbnet.instrument.matching import other_band
-from cmbnet.observations import read_observations
+from cmbnet.observations import observe
 from cmbnet.simulation.folder.listing import sky_files
 from cmbnet.simulation.survey import Survey
 from cmbnet.sky.settings import Sky
@@ -41,7 +42,7 @@ def read_sky(survey: Survey, name: str) -> UserSky:
     sky = survey.sky
     path, others = sky_files(sky, name)
     paths = band_files(others, survey.instrument, survey.bands, path.parent)
-    table = open_table(path)
+    table = open_table(path, frame=sky.input_frame)
     # One unit for all the bands also serves a truth that states none.
     shared = sky.unit if isinstance(sky.unit, str) and not stated_unit(table, next(iter(table.columns))) else None
     file = open_map(
@@ -50,11 +51,11 @@ def read_sky(survey: Survey, name: str) -> UserSky:
     # Bands and truth must be resampled alike, so a pixel window that one header states holds for the others too.
     windowed = any(open_table(one).header.get("PIXWIN") is True for one in (path, *paths))
     try:
-        seen = read_observations(
-            paths, survey.observed, nside=survey.nside, stokes=survey.stokes, unit=sky.unit, pixel_window=windowed
-        )
+        stated: dict[str, Any] = {"unit": sky.unit, "input_frame": sky.input_frame, "pixel_window": windowed}
+        seen = observe(paths, survey.observed, nside=survey.nside, fields=survey.stokes, **stated)
     except CmbnetError as error:
-        raise CmbnetError(re.sub(r"(?<![\w./])unit=", "sky.unit=", str(error))) from error
+        message = re.sub(r"(?<![\w./])(unit|input_frame)=", r"sky.\1=", str(error))
+        raise CmbnetError(message if str(path.parent) in message else f"{path.parent}: {message}") from error
     truth = file.read(pixel_window=windowed)
     if truth.pixel_window != seen.pixel_window:
         raise CmbnetError(f"{path} and the bands beside it differ in PIXWIN: give all a pixel window, or none")
