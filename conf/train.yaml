@@ -6,7 +6,7 @@ defaults:
   - model: hybrid
   - sky: random
   - randomization: case1
-  - noise: white
+  - noise: instrument
   - scale: quick
   - trainer: auto
   - logger: tensorboard

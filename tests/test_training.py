@@ -233,6 +233,23 @@ def test_accumulation_gives_the_whole_batchs_step(tiny, data_dir, tmp_path):
     torch.testing.assert_close(whole, parts, rtol=1e-3, atol=1e-6)
 
 
+def test_threads_with_shares_of_a_batch_take_the_whole_batchs_steps_and_repeat_exactly(tiny, data_dir, tmp_path):
+    run = tiny("model.network.mixed_precision=false", "model.optimizer=adam", "model.batch=5", "model.steps=4")
+    earlier, during = torch.get_num_threads(), []
+    try:
+        for name, threads in (("whole", 1), ("shared", 3), ("again", 3)):
+            torch.set_num_threads(threads)
+            watch = LambdaCallback(on_after_backward=lambda *_: during.append(torch.get_num_threads()))
+            train(run, tmp_path / name, data_dir=data_dir, callbacks=[watch])
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(earlier)
+    assert during == [1] * 12
+    assert_same_weights(tmp_path / "shared", tmp_path / "again")
+    torch.testing.assert_close(weights(tmp_path / "shared"), weights(tmp_path / "whole"), rtol=1e-3, atol=1e-4)
+    assert scalars(tmp_path / "shared", "val/loss") == pytest.approx(scalars(tmp_path / "whole", "val/loss"), rel=1e-4)
+
+
 def test_tensorboard_has_curves_and_pictures(trained):
     events = EventAccumulator(str(trained / "tensorboard")).Reload()
     assert {"train/loss", "train/lr", "train/examples_per_s", "val/loss", "val/mse_uk2"} <= set(

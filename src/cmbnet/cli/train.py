@@ -2,7 +2,9 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from cmbnet.cli.evaluate import Baselines, PairedSkies, evaluate_run
 from cmbnet.resources import keep_freed_memory
@@ -15,7 +17,7 @@ from cmbnet.training.settings import Run
 class Options(Settings):
     """The keys of conf/train.yaml that aren't a `Run`'s."""
 
-    data_dir: str
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)]
     baselines: Baselines
     paired_skies: PairedSkies
     report: bool = True
@@ -34,7 +36,7 @@ def build_run(config: dict[str, Any]) -> Run:
 def run(config: dict[str, Any], out: Path) -> None:
     started = time.perf_counter()
     options = Options.parse({key: config[key] for key in Options.model_fields if key in config})
-    settings, data_dir = build_run(config), Path(options.data_dir).expanduser()
+    settings, data_dir = build_run(config), options.data_dir
     labels, model = settings.labels, settings.model
     _, network = model.network.with_source(None)
     require_room(settings.survey, data_dir)
@@ -48,7 +50,7 @@ def run(config: dict[str, Any], out: Path) -> None:
         print(f"model={model.name}, {model.steps} steps of batch {model.batch}, out={out}", flush=True)
     keep_freed_memory()
     if best := train(settings, out, data_dir=data_dir):
-        evaluate_run(best, out, command="train", network=network, **dict(options) | {"data_dir": data_dir})
+        evaluate_run(best, out, command="train", network=network, **dict(options))
         print(f"Checkpoint: {best}")
         if "tensorboard" in settings.logger:
             print(f"Curves: tensorboard --logdir {out}")

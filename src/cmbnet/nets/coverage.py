@@ -1,5 +1,8 @@
 """Remembering which skies training has seen."""
 
+import threading
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,6 +12,7 @@ from cmbnet.nets.filters import signed_log
 _CELLS = 64
 _CELL_WIDTH = 0.5  # in e-folds of brightness
 _ENOUGH = 8  # sampled training pixels that make a cell familiar
+_COUNTING = threading.Lock()  # the shares of a batch are counted from several threads
 
 
 class Coverage(nn.Module):
@@ -25,7 +29,8 @@ class Coverage(nn.Module):
 
     def add(self, maps: Tensor) -> None:
         cells = self._cells(maps[..., ::4, ::4]).flatten()
-        self.counts.index_add_(0, cells, torch.ones_like(cells))
+        with nullcontext() if torch.compiler.is_compiling() else _COUNTING:
+            self.counts.index_add_(0, cells, torch.ones_like(cells))
 
     def outside(self, maps: Tensor) -> Tensor:
         """(batch, 1, 1, row, column): where any channel is unfamiliar."""

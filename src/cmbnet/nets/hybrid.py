@@ -123,7 +123,7 @@ class Hybrid(nn.Module):
         maps = torch.cat([details, *(x.flatten(1, 2) for x in (*scales[1:], *colours, cover, level))], dim=1)
         features = (0.5 * signed_log(maps)).contiguous(memory_format=torch.channels_last)
         mixed = self.settings.mixed_precision and fast_dtype(features.device) == torch.bfloat16
-        with torch.autocast(features.device.type, torch.bfloat16, enabled=mixed):
+        with torch.autocast(features.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
             features = self.trunk(features)
         # A source brighter than any in training can blow the features up all around it. This bounds the outputs.
         features = functional.rms_norm(features.permute(0, 2, 3, 1).float(), features.shape[1:2], eps=1.0)

@@ -22,7 +22,7 @@ from cmbnet.training.interruptions import outlive_signals
 from cmbnet.training.settings import Run
 
 # Lightning 2.6 calls `LeafSpec()` for every loader. torch has deprecated it for this.
-lightning_pytree.LeafSpec = treespec_leaf  # type: ignore[attr-defined]
+lightning_pytree.LeafSpec = treespec_leaf  # type: ignore[assignment, misc]
 
 
 @dataclass

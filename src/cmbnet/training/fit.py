@@ -62,9 +62,17 @@ def train(
             data = SkyData(run, module.network, data_dir)
             data.prepare_data()  # before the ranks connect: they would time out waiting for a long simulation
             if taken != run.model.steps:
-                with passing_signals_on(trainer), torch.random.fork_rng(devices=[]):
-                    trainer.fit(module, data, ckpt_path=None if taken is None else folder.last, weights_only=True)
+                _fit(trainer, module, data, None if taken is None else folder.last)
     return folder.best if first else None
+
+
+def _fit(trainer: lightning.Trainer, module: Separator, data: SkyData, last: Path | None) -> None:
+    """Train, and leave the process's signal handlers, threads and random numbers as they were."""
+    with passing_signals_on(trainer), torch.random.fork_rng(devices=[]):
+        try:
+            trainer.fit(module, data, ckpt_path=last, weights_only=True)
+        finally:
+            module.release_threads()
 
 
 def _module(run: Run, network: Network, *, resumed: bool) -> Separator:
@@ -94,8 +102,9 @@ def _trainer(
         callbacks.append(TQDMProgressBar(refresh_rate=interval))
     # Lightning runs the checkpoints last, in this order, so last.ckpt knows the latest best score.
     saving = [SaveOnSignal(folder.last), BestCheckpoint(folder.best), LastCheckpoint(folder.last)]
+    options["plugins"].append(VerifiedCheckpointIO())
     return lightning.Trainer(
-        **options | {"plugins": [*options["plugins"], VerifiedCheckpointIO()]},
+        **options,
         default_root_dir=folder.path,
         logger=logger,
         callbacks=[*callbacks, TensorBoardExtras(), *saving],

@@ -48,7 +48,8 @@ class SaveOnSignal(lightning.Callback):
             trainer.save_checkpoint(self.path, weights_only=False)
             raise _Stopped(_SIGNALLED + number)
 
-    on_train_end = on_train_batch_start
+    def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
+        self.on_train_batch_start(trainer)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from cmbnet.training.checkpoints import restore_position
 from cmbnet.training.losses import Loss
 from cmbnet.training.optimizers import build_optimizers, build_scheduler, reschedule
 from cmbnet.training.settings import Run
+from cmbnet.training.shares import Shares
 
 
 class Separator(lightning.LightningModule):
@@ -42,6 +43,7 @@ class Separator(lightning.LightningModule):
         self.run = run
         self.trained = trained
         self._other_schedule: dict[str, Any] | None = None
+        self._shares: Shares | None = None
 
     def summary(self) -> dict[str, Any]:
         """The settings by which loggers tell runs apart."""
@@ -74,6 +76,18 @@ class Separator(lightning.LightningModule):
     def on_train_start(self) -> None:
         for logger in self.loggers:
             logger.log_hyperparams(self.summary())
+        hardware = self.run.trainer
+        examples = min(self.run.model.batch, hardware.micro_batch or self.run.model.batch)
+        # A user's loss may relate a batch's examples to each other, or draw random numbers.
+        divisible = self.network.divisible and self.loss.own is None and not hardware.compile and hardware.ranks == 1
+        if divisible and self.device.type == "cpu" and min(examples, torch.get_num_threads()) > 1:
+            self._shares = Shares(examples)
+
+    def release_threads(self) -> None:
+        """To be called when training has ended, however it did."""
+        if self._shares:
+            self._shares.close()
+            self._shares = None
 
     def on_train_epoch_start(self) -> None:
         self._recent_losses: list[Tensor] = []
@@ -105,7 +119,8 @@ class Separator(lightning.LightningModule):
         sky = batch_idx * self.trainer.world_size + self.global_rank
         if sky >= self.run.survey.skies.val:
             return
-        tiles = [self._score({name: x[i : i + 1] for name, x in batch.items()}) for i in range(len(batch["kept"]))]
+        singles = [{name: x[i : i + 1] for name, x in batch.items()} for i in range(len(batch["kept"]))]
+        tiles = self._shares.map(self._score, singles) if self._shares else [self._score(each) for each in singles]
         residual = torch.cat([residual for _, residual in tiles]).cpu().numpy()
         loss = sum(float(loss) for loss, _ in tiles)
         self._sums += [loss, np.square(residual, dtype=float).sum(), int(self._pixels(batch))]
@@ -158,10 +173,16 @@ class Separator(lightning.LightningModule):
         total = torch.zeros((), device=self.device)
         for start in starts:
             with self._averaging_ranks(start == starts[-1]):
-                loss, _ = self._score({name: x[start : start + starts.step] for name, x in batch.items()})
+                loss = self._summed_loss({name: x[start : start + starts.step] for name, x in batch.items()})
                 self.manual_backward(loss / pixels)
             total += loss.detach()
         return total / pixels
+
+    def _summed_loss(self, batch: dict[str, Tensor]) -> Tensor:
+        if self._shares is None:
+            return self._score(batch)[0]
+        trained = [weights for weights in self.parameters() if weights.requires_grad]  # a callback may freeze some
+        return self._shares.total(lambda share: self._score(share)[0], batch, trained)
 
     def _score(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The summed loss, and each pixel's residual, which is zero where it isn't kept."""

@@ -53,6 +53,8 @@ class Network(nn.Module, ABC):
     body: nn.Module
     scale_uk: Tensor | float
     """The unit in which the body works, and in which its loss is measured."""
+    divisible = False
+    """Whether parts of a batch can go through it at once, on several threads, to the same effect as the whole."""
 
     def __init__(self, survey: Survey) -> None:
         super().__init__()

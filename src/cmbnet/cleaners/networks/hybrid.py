@@ -22,6 +22,7 @@ _HALO = 32  # pixels of the neighbouring faces that are seen around each face
 
 class HybridNetwork(Network):
     body: Hybrid
+    divisible = True
 
     def __init__(self, settings: HybridSettings, survey: Survey) -> None:
         super().__init__(survey)
