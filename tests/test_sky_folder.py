@@ -107,7 +107,7 @@ def plain(tmp_path_factory):
 FORMS = {
     "plain": ({}, {}),
     "nested, in K": ({"change": lambda m: 1e-6 * hp.reorder(m, r2n=True), "nest": True, "column_units": "K_CMB"}, {}),
-    "ecliptic, unstated": ({"rotation": hp.Rotator(coord="GE")}, {"input_frame": "ecliptic"}),
+    "ecliptic, finer": ({"nside": 32, "rotation": hp.Rotator(coord="GE")}, {"input_frame": "ecliptic"}),
     "finer": ({"nside": 32}, {}),
     "no unit": ({"change": lambda m: m / 1000, "column_units": None}, {"unit": "mK"}),
     "bands by header": ({"name": "{place}.fits", "cards": lambda ghz: {"FREQ": f"{ghz}"} if ghz else {}}, {}),
@@ -122,10 +122,8 @@ FORMS = {
 def test_every_form_of_the_files_gives_the_same_skies(form, tmp_path):
     written, options = FORMS[form]
     root = write_skies(tmp_path / "in", **written)
-    # A rotation needs the a_ℓm up to the files' band limit, which their pixels give less exactly.
-    tolerance = 0.015 if "rotation" in written else 5e-3
     for fields in ("T", "QU"):
-        assert_stored_as_made(folder_survey(root, sky=options, fields=fields), tmp_path / "data", tolerance=tolerance)
+        assert_stored_as_made(folder_survey(root, sky=options, fields=fields), tmp_path / "data", tolerance=5e-3)
 
 
 @pytest.mark.parametrize("blank", [hp.UNSEEN, 0])
