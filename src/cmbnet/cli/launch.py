@@ -120,10 +120,7 @@ def _run_job(command: str, composed: DictConfig, fixed: set[str]) -> None:
         elif out is None:
             about = (config["labels"]["experiment"], config["model"]["name"]) if command == "train" else ()
             out = new_folder(command, *about)
-        module = importlib.import_module(f"cmbnet.cli.{command}")
-        if hasattr(module, "Options") and "report" not in module.Options.model_fields:
-            del config["report"]
-        module.run(config, Path(str(out)).expanduser())
+        importlib.import_module(f"cmbnet.cli.{command}").run(config, Path(str(out)).expanduser())
     except (CmbnetError, OSError) as error:
         if in_sweep:
             raise  # the other jobs go on, and Hydra then says which one failed

@@ -9,7 +9,6 @@ import numpy as np
 
 from cmbnet.cleaners.ilc import Ilc
 from cmbnet.cleaners.protocol import Cleaned, Cleaner, Fitted
-from cmbnet.cleaners.running import run_cleaner
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc import METHODS
 from cmbnet.inference import Model, load_model
@@ -52,13 +51,20 @@ class QuPair:
         return "+".join(dict.fromkeys([self.q.name, self.u.name]))
 
     def fit(self, observations: Observations) -> Fitted:
-        q, u = (
-            run_cleaner(model, replace(observations, fields=field), calibrate=False).cleaned
-            for model, field in ((self.q, "Q"), (self.u, "U"))
+        q, u = self.q.fit(replace(observations, fields="Q")), self.u.fit(replace(observations, fields="U"))
+        cleaned, apply_q, apply_u = _joined(q.cleaned, u.cleaned), q.apply, u.apply
+        if apply_q is None or apply_u is None:
+            return Fitted(cleaned)
+        return Fitted(
+            cleaned, lambda other: _joined(apply_q(replace(other, fields="Q")), apply_u(replace(other, fields="U")))
         )
-        sigma = None if q.sigma is None or u.sigma is None else np.concatenate([q.sigma, u.sigma])
-        outside = None if q.outside is None or u.outside is None else q.outside | u.outside
-        return Fitted(Cleaned(np.concatenate([q.cmb, u.cmb]), q.kept & u.kept, sigma, outside))
+
+
+def _joined(q: Cleaned, u: Cleaned) -> Cleaned:
+    """A cleaner may give its own field alone or both, so Q is its first row and U its last."""
+    sigma = None if q.sigma is None or u.sigma is None else np.stack([q.sigma[0], u.sigma[-1]])
+    outside = None if q.outside is None or u.outside is None else q.outside | u.outside
+    return Cleaned(np.stack([q.cmb[0], u.cmb[-1]]), q.kept & u.kept, sigma, outside)
 
 
 def build_baselines(baselines: Baseline | Sequence[Baseline], *, beside: str | None = None) -> list[Cleaner]:

@@ -4,7 +4,6 @@ import ducc0
 import numpy as np
 
 from cmbnet.metrics.moments import ratio
-from cmbnet.sphere.offsets import Offsets  # noqa: F401
 from cmbnet.sphere.transforms import nside_of
 
 HIGH_LATITUDE_DEG = 20
