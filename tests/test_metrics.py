@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmbnet.metrics.maps import Zones, coverage, high_latitude
+from cmbnet.metrics.maps import LatitudeZones, coverage, high_latitude
 from cmbnet.metrics.moments import Moments
 from cmbnet.metrics.seams import Seams
 from cmbnet.metrics.spectra import broad_bins
@@ -54,8 +54,8 @@ def test_latitude_bands_match_the_closed_form():
     np.testing.assert_array_equal(high_latitude(NSIDE), REGIONS["high"])
     edges = np.sin(np.radians(np.arange(-90, 91, 10)))
     expected = np.diff((1 + edges) ** 3) / 3 / np.diff(edges)
-    np.testing.assert_allclose(Zones(REGIONS["all"]).mean_square(1 + XYZ[2]), expected, atol=0.02)
-    assert np.isnan(Zones(REGIONS["face"]).mean_square(XYZ[2])).tolist() == [True] * 9 + [False] * 9
+    np.testing.assert_allclose(LatitudeZones(REGIONS["all"]).mean_square(1 + XYZ[2]), expected, atol=0.02)
+    assert np.isnan(LatitudeZones(REGIONS["face"]).mean_square(XYZ[2])).tolist() == [True] * 9 + [False] * 9
 
 
 def test_coverage_is_gaussian():

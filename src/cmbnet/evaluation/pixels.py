@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cmbnet.cleaners.protocol import Cleaned
-from cmbnet.metrics.maps import Zones, coverage, high_latitude
+from cmbnet.metrics.maps import LatitudeZones, coverage, high_latitude
 from cmbnet.metrics.moments import Moments, ratio
 from cmbnet.metrics.seams import Seams
 from cmbnet.simulation.survey import Survey
@@ -24,7 +24,7 @@ class Regions:
         self.kept = Offsets(kept, dipole=survey.spin == 0)
         self.high = Offsets(kept & high, dipole=survey.spin == 0)
         self.latitudes = {"low_latitude": kept & ~high, "high_latitude": kept & high}
-        self.zones = Zones(kept)
+        self.zones = LatitudeZones(kept)
         self.seams = Seams(kept)
 
 

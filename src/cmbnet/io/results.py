@@ -17,13 +17,13 @@ from cmbnet.errors import CmbnetError
 from cmbnet.io import ownership
 from cmbnet.io.atomic import write_json
 
-type Inputs = Iterable[Path | str]
+type InputPaths = Iterable[Path | str]
 """The files that a command reads, each as a path or as FILE:COLUMN."""
 
 _WORKSHOP = ".cmbnet-partial"
 
 
-def check_out(out: Path | str, command: str, inputs: Inputs = ()) -> None:
+def check_out(out: Path | str, command: str, inputs: InputPaths = ()) -> None:
     """Refuse, before any long work, a folder that `writing` would refuse at its end."""
     out = Path(out).expanduser()
     existing = next(path for path in (out.absolute(), *out.absolute().parents) if os.path.lexists(path))
@@ -36,7 +36,7 @@ def check_out(out: Path | str, command: str, inputs: Inputs = ()) -> None:
 
 
 @contextmanager
-def writing(out: Path | str, command: str, inputs: Inputs = ()) -> Iterator[Path]:
+def writing(out: Path | str, command: str, inputs: InputPaths = ()) -> Iterator[Path]:
     """Yield an empty folder. If the block succeeds, its files take the place of `command`'s earlier ones in `out`."""
     out, inputs = Path(out).expanduser(), list(inputs)
     check_out(out, command, inputs)

@@ -23,7 +23,7 @@ def high_latitude(nside: int) -> np.ndarray:
     return np.abs(latitude_deg(nside)) > HIGH_LATITUDE_DEG
 
 
-class Zones:
+class LatitudeZones:
     """Means over a region's pixels in bands of latitude, from south to north."""
 
     def __init__(self, region: np.ndarray, *, width_deg: int = 10) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import minimum_filter
 
-from cmbnet.metrics.maps import Zones
+from cmbnet.metrics.maps import LatitudeZones
 from cmbnet.metrics.moments import ratio
 from cmbnet.sphere import layout
 from cmbnet.sphere.transforms import nside_of
@@ -27,7 +27,7 @@ class Seams:
             surrounded = surrounded[start:-start, start:-start]
             edge[pixels] = surrounded & (depth == 0)
             inside[pixels] = surrounded & (depth >= start) & (depth < 2 * start)
-        self._edge, self._inside = Zones(edge, width_deg=2), Zones(inside, width_deg=2)
+        self._edge, self._inside = LatitudeZones(edge, width_deg=2), LatitudeZones(inside, width_deg=2)
 
     def mean_squares(self, residual: np.ndarray) -> np.ndarray:
         """(2, latitude): at the edges and inside. Average it over skies and pass it to `rms_ratio`."""

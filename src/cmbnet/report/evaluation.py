@@ -7,7 +7,7 @@ import numpy as np
 from cmbnet.evaluation import Evaluation
 from cmbnet.evaluation.checks import split_region
 from cmbnet.io.atomic import write_json
-from cmbnet.io.results import Inputs, writing
+from cmbnet.io.results import InputPaths, writing
 from cmbnet.report import curves
 from cmbnet.report.bands import band_choice
 from cmbnet.report.maps import Panel, colour_limit, cutouts, sky_maps
@@ -18,7 +18,7 @@ from cmbnet.simulation.survey import Survey
 
 
 def write_evaluation(
-    evaluation: Evaluation, out: Path | str, *, report: bool = True, command: str = "evaluate", inputs: Inputs = ()
+    evaluation: Evaluation, out: Path | str, *, report: bool = True, command: str = "evaluate", inputs: InputPaths = ()
 ) -> Path:
     """Write metrics.json under `out`, and with `report`, report.html and figures/, as results of that `command`.
 

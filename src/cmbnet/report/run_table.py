@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cmbnet.errors import CmbnetError
-from cmbnet.report.summary import Metrics, Table, checks_held
+from cmbnet.report.summary import HeadedRows, Metrics, checks_held
 from cmbnet.report.text import Cell
 
 _SETUP = ("model", "sky", "galaxy_seen_in_training", "instrument", "fields", "nside", "skies", "seed", "hardware")
@@ -43,7 +43,7 @@ class RunTable:
         """The settings that are the same in every run."""
         return {key: values[0] for key, values in self.settings.items() if len(set(values)) == 1}
 
-    def brief(self) -> Table:
+    def brief(self) -> HeadedRows:
         """The choices in which the runs differ, and their main scores."""
         varying = self._varying()
         rows = [[row[key] for key in ("run", *varying, *_SCORES, "checks_held")] for row in self._rows()]

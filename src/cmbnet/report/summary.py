@@ -6,7 +6,7 @@ from typing import Any
 from cmbnet.report.text import Cell, columns, show
 
 Metrics = Mapping[str, Any]
-Table = tuple[list[str], list[list[Cell]]]
+HeadedRows = tuple[list[str], list[list[Cell]]]
 
 _METHOD_COLUMNS = {
     "MSE, µK²": "mse_uk2",
@@ -26,12 +26,12 @@ def stamp(metrics: Metrics) -> str:
     return f"{metrics['sky']} sky{seen}, Nside {metrics['nside']}, {metrics['hardware']}"
 
 
-def method_table(metrics: Metrics) -> Table:
+def method_table(metrics: Metrics) -> HeadedRows:
     rows = [[name, *(scores[key] for key in _METHOD_COLUMNS.values())] for name, scores in metrics["methods"].items()]
     return ["method", *_METHOD_COLUMNS], rows
 
 
-def check_table(metrics: Metrics) -> Table:
+def check_table(metrics: Metrics) -> HeadedRows:
     header = ["measure", "value", "target", "holds"]
     return header, [[check[key] for key in header] for check in metrics["checks"].values()]
 
