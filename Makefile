@@ -1,12 +1,17 @@
-PYTHON ?= python3
+PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test benchmarks study
+.PHONY: install venv demo test benchmarks study
 
-install: .venv/.installed
+install: venv
+	@$(MAKE) --no-print-directory --silent .venv/.installed
+
+# Makes .venv unless it is there with the right Python. PYTHON=/path/to/python names the interpreter.
+venv:
+	@PYTHON='$(PYTHON)' sh scripts/make_venv.sh
 
 .venv/.installed: pyproject.toml constraints.txt
-	test -d .venv || $(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@echo "Installing cmbnet and its libraries into .venv"
+	$(PIP) --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -20,7 +25,7 @@ test: install
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -q -n 2
 
 benchmarks: install
-	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[benchmark]'
+	$(PIP) --editable '.[benchmark]'
 	.venv/bin/python benchmarks/run.py
 
 SCALE ?= sketch

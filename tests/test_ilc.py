@@ -148,15 +148,15 @@ def test_the_needlet_ilc_barely_biases_the_cmb():
     assert np.sum(cleaned * truth) / np.sum(truth**2) == pytest.approx(1, abs=0.02)
 
 
-def test_real_wmap9_agrees_with_smica_better_than_brooms_needlet_ilc(sky_data):
+def test_real_wmap9_agrees_with_smica(sky_data):
     names = [f"wmap9/wmap_band_smth_imap_r7_9yr_{band}_v5.fits" for band in ("K", "Ka", "Q", "V", "W")]
     maps = 1e3 * np.array([hp.read_map(sky_data / name) for name in names])[:, None]
     beam = gaussian_beam(60, 383)
     error = ilc.clean(maps, np.tile(beam, (5, 1)), beam, method="nilc")[0]
     error = error - hp.read_map(sky_data / "planck/map_smica_nside_128.fits")
     common = hp.read_map(sky_data / "masks/com_mask_cutoff_0.9_nside_128.fits") > 0.5
-    assert rms(hp.remove_dipole(error)) < 20.8
-    assert rms(hp.remove_dipole(np.where(common, error, hp.UNSEEN)), common) < 9.4
+    assert rms(hp.remove_dipole(error)) < 14.5
+    assert rms(hp.remove_dipole(np.where(common, error, hp.UNSEEN)), common) < 5.6
 
 
 @pytest.mark.parametrize("masked", [False, True])

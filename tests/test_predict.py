@@ -232,6 +232,6 @@ def test_real_wmap_against_smica(sky_data, tmp_path):
     mask = f"analysis_mask={sky_data}/masks/com_mask_cutoff_0.9_nside_128.fits"
     main(["predict", "method=nilc", "instrument=wmap9", f"maps=[{maps}]", *reference, mask, f"out={tmp_path}"])
     scores = json.loads((tmp_path / "metrics.json").read_text())["reference"]
-    assert scores["rms_uk"]["mask"] < 9.4
+    assert scores["rms_uk"]["mask"] < 5.6
     peak = np.interp(220, scores["spectra"]["ell"], scores["spectra"]["dl_uk2"]["reference"]["TT"])
     assert peak == pytest.approx(5730, rel=0.05)  # the first acoustic peak

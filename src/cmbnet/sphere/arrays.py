@@ -9,6 +9,7 @@ from cmbnet.sphere.transforms import nside_of
 
 _HUGE = 1e20  # UNSEEN stays beyond this after any conversion of units
 _CHANCE_ZEROS = 4
+_SAMPLES, _FILLER_SHARE, _MANY_ALIKE = 4000, 0.02, 20  # how a filler other than zero is found
 
 
 def is_healpix(size: int) -> bool:
@@ -37,20 +38,26 @@ def as_maps(values: ArrayLike, *, name: str = "the maps") -> np.ndarray:
 
 
 def with_data(maps: np.ndarray) -> np.ndarray:
-    """(pixel,): where none of the (..., pixel) maps is NaN, infinite, UNSEEN, or zero for want of data.
+    """(pixel,): where none of the (..., pixel) maps is NaN, infinite, UNSEEN, or a filler for want of data.
 
-    Many programs write zero outside a patch or a mask. A measured pixel is exactly zero only in a map that was rounded,
-    where the next level is about as common. A map that is all zeros has no such gaps.
+    Many programs write zero outside a patch or a mask, which becomes another constant if a monopole is then removed.
+    Measured pixels share a value only in a map that was rounded, where the next level is about as common.
+    A map that is constant has no such gaps.
     """
     valid = np.ones(maps.shape[-1], bool)
     for single in maps.reshape(-1, valid.size):
-        size = np.abs(single)
-        valid &= size < _HUGE
-        zeros = size == 0
-        if _CHANCE_ZEROS < (count := np.count_nonzero(zeros)) < zeros.size:
-            lowest = np.min(size, where=size > 0, initial=np.inf)
-            if count > _CHANCE_ZEROS * np.count_nonzero(size == lowest):
-                valid &= ~zeros
+        finite = np.abs(single) < _HUGE
+        valid &= finite
+        sample = single[:: max(single.size // _SAMPLES, 1) | 1]
+        values, counts = np.unique(sample[np.abs(sample) < _HUGE], return_counts=True)
+        common = values[counts > max(_FILLER_SHARE * sample.size, _MANY_ALIKE)]
+        for filler in {0.0, *(common if len(common) == 1 else ())}:
+            same = single == filler
+            if _CHANCE_ZEROS < (count := np.count_nonzero(same)) < np.count_nonzero(finite):
+                distance = np.abs(single - filler)
+                nearest = np.min(distance, where=distance > 0, initial=np.inf)
+                if count > _CHANCE_ZEROS * np.count_nonzero(distance == nearest):
+                    valid &= ~same
     return valid
 
 
