@@ -1,4 +1,4 @@
-"""A four-band sky made with healpy alone. At Nside 64 with beams twice Planck's, it is cleaned as Planck's is at 128."""
+"""A four-band sky made with healpy alone. Its beams, at Nside 64, are as well sampled as Planck's at 128."""
 
 from functools import cache
 

@@ -20,6 +20,7 @@ from cmbnet.sphere.arrays import as_mask, with_data
 from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.sphere.masks import galactic_mask
 from cmbnet.sphere.ordering import coarse_sums
+from cmbnet.sphere.spectra import SpectrumEstimator
 from cmbnet.units import cmb_per_rj
 
 MAPS, TRUTH = sky()
@@ -162,9 +163,12 @@ def test_a_pure_polarized_cmb_comes_back_unchanged(method):
     alm = [random_alm(flat_cl(64, dl), rng) for dl in (1.0, 0.003)]
     beams = np.stack([gaussian_beam(fwhm, 95, spin=2) for fwhm in (40, 30, 20)])
     maps = np.array([hp.alm2map_spin([hp.almxfl(part, beam) for part in alm], 32, 2, 64) for beam in beams])
-    change = (ilc.clean(maps, beams, beams[1], method=method, mask=mask) - maps[1])[:, mask]
+    cleaned = ilc.clean(maps, beams, beams[1], method=method, mask=mask)
+    change = (cleaned - maps[1])[:, mask]
     assert np.abs(change.mean(axis=1)).max() < 0.02 * np.abs(maps[1][:, mask].mean(axis=1)).max()
-    assert np.median(np.abs(change)) < 0.002 * maps.std()
+    estimator = SpectrumEstimator(32, mask=mask, spin=2, bin_width=12)
+    after, before = (estimator.cross(*[estimator.alm(each)] * 2)[:, :3] for each in (cleaned, maps[1]))
+    np.testing.assert_allclose(after, before, rtol=0.05)
 
 
 def test_a_source_beside_a_missing_neighbour_is_found():

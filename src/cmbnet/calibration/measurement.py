@@ -4,7 +4,7 @@ import numpy as np
 
 from cmbnet.calibration.likelihood import Likelihood, fit_leaks
 from cmbnet.calibration.model import GAIN, WIDE, WIDTH, Estimate, ResponseModel
-from cmbnet.calibration.refusals import refuse_cut_off, refuse_lost_cmb, refuse_misfits
+from cmbnet.calibration.refusals import refuse_brightness_units, refuse_cut_off, refuse_lost_cmb, refuse_misfits
 from cmbnet.calibration.result import Agreement, Calibration
 from cmbnet.calibration.zones import Zones, measure_zones
 from cmbnet.observations import BandMaps
@@ -31,6 +31,7 @@ def measure(bands: BandMaps) -> Calibration:
     if zones is None:
         return Calibration()
 
+    refuse_brightness_units(bands, zones, channels)
     model = ResponseModel(zones, channels, bands.beams)
     likelihood = fit_leaks(zones, channels, bands.noise_cl, model.prior(WIDE))
     wide = model.estimate(likelihood, WIDE)

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from cmbnet.calibration.diagnosis import GAIN_LIMIT, Ratios, explain, in_band_space
 from cmbnet.calibration.likelihood import invertible
 from cmbnet.calibration.model import WIDTH, Estimate
 from cmbnet.calibration.result import Agreement
@@ -14,7 +15,6 @@ from cmbnet.observations.channels import Channels
 from cmbnet.sphere.transforms import alm_ell
 from cmbnet.units import cmb_per_rj
 
-_GAIN_LIMIT = 0.15  # real gains are off by 0.05% to 5%, and by 10% in the submillimetre
 _FWHM_LIMIT = 0.2
 _SIGMAS = 5.0
 _HARMLESS = 0.005  # a beam's error below this at every ℓ measured may be the pixels' doing, and is just corrected
@@ -42,9 +42,12 @@ def refuse_cut_off(bands: BandMaps) -> None:
     drop = np.where(seen, power[:, 2:] / power[:, :-2], np.nan)
     for band, place in np.argwhere((drop < _CUT_OFF) & (drop > 10 * _CUT_OFF).any(axis=0)):
         # If the whole sky ends there, as a simulation's may, the others hold only noise, which they don't share.
-        beyond = np.delete(bands.rough_alm[:, 0, ::5][:, (ell >= edges[place + 2]) & (ell < edges[place + 3])], band, 0)
-        beyond /= np.linalg.norm(beyond, axis=1, keepdims=True) + 1e-30
-        if (np.triu((beyond @ beyond.conj().T).real, 1) > 0.7).any():
+        beyond = bands.rough_alm[:, 0, ::5][:, (ell >= edges[place + 2]) & (ell < edges[place + 3])]
+        products = (beyond @ beyond.conj().T).real / np.sqrt(np.outer(*[beams[:, place + 2]] * 2) + 1e-300)
+        own = np.diag(products)
+        shared = np.triu(products > 0.7 * np.sqrt(np.outer(own, own)), 1)
+        shared[band] = shared[:, band] = False
+        if shared.any() and own[band] < _LOST * products[shared].min():
             raise CmbnetError(
                 f"band {bands.names[band]} holds nothing above ℓ ≈ {edges[place + 2]}, unlike the others: if it was "
                 "raised from a lower Nside, work at that with nside=, and if it was filtered, state that in its beam"
@@ -55,8 +58,8 @@ def refuse_misfits(agreement: Agreement, wide: Estimate, bands: BandMaps, zones:
     """Refuse a gain or a beam width that is beyond any real instrument's errors."""
     names = bands.names
     gain = agreement.gain / np.median(agreement.gain)
-    if (np.abs(gain - 1) > _GAIN_LIMIT + _SIGMAS * agreement.gain_error).any():
-        raise CmbnetError(_explain(bands, zones, channels))
+    if (np.abs(gain - 1) > GAIN_LIMIT + _SIGMAS * agreement.gain_error).any():
+        raise CmbnetError(explain(bands, zones, channels))
 
     # Beams are compared by -ln B at the smallest scale that is measured, which goes as the square of the width.
     stated = -np.log(np.maximum(bands.beams[:, round(agreement.ell[-1])], 1e-3))
@@ -92,7 +95,7 @@ def refuse_lost_cmb(bands: BandMaps, zones: Zones, channels: Channels, correctio
         own = (zones.range_index == index) & (zones.stokes == 0) & (zones.modes > _LEAST_MODES)
         if own.sum() < 2 or not lowest_ell < weights @ np.arange(weights.size) < 1000:
             continue
-        in_bands, response = _in_bands(zones.covariance[own], weights, channels)
+        in_bands, response = in_band_space(zones.covariance[own], weights, channels)
         whole = response > 0.9
         if correction is not None:
             response = (channels.band_shares * correction[:, : weights.size]) @ weights
@@ -113,41 +116,14 @@ def refuse_lost_cmb(bands: BandMaps, zones: Zones, channels: Channels, correctio
                 lost |= (whole & (faint[i] + chance < _LOST * faint[i, j])).any()
                 lost |= left.max() < _PARTLY_LOST * in_bands[:, i, j].min()
         if lost:
-            raise CmbnetError(_explain(bands, zones, channels))
+            raise CmbnetError(explain(bands, zones, channels))
 
 
-def _in_bands(covariance: np.ndarray, weights: np.ndarray, channels: Channels) -> tuple[np.ndarray, np.ndarray]:
-    """The channels' covariances as those of the bands, and how much of the CMB each band should hold."""
-    shares = channels.band_shares @ weights
-    to_bands = np.insert(np.eye(shares.size)[1:], channels.reference, 0, axis=0)
-    to_bands[:, 0] = shares
-    return to_bands @ covariance @ to_bands.T, shares
-
-
-def _explain(bands: BandMaps, zones: Zones, channels: Channels) -> str:
-    """The likely cause, from the plain ratios of the bands where the CMB is the greatest part of them."""
-    best, ratios, coherence, comparable = -1.0, np.ones(1), np.ones(1), np.ones(1, bool)
-    for index, weights in enumerate(zones.weights):
-        zone = int(np.argmax((zones.range_index == index) & (zones.stokes == 0)))
-        in_bands, response = _in_bands(zones.covariance[zone], weights, channels)
-        correlation = in_bands / np.sqrt(np.outer(*[np.diag(in_bands) + 1e-300] * 2))
-        anchor = int(np.argmax(np.sum(correlation**2, axis=1) + 0.01 * (np.diag(in_bands) == np.diag(in_bands).min())))
-        if (score := np.sum(correlation[anchor] ** 2) * min(zones.modes[zone] / 1000, 1)) > best:
-            ratios = in_bands[anchor] / np.maximum(response, 1e-30) / (in_bands[anchor, anchor] + 1e-300)
-            best, coherence, comparable = score, correlation[anchor], np.diag(in_bands) < 4 * in_bands[anchor, anchor]
-    names, clear = np.array(bands.names), np.abs(coherence) > 0.85
-    ratios /= np.median(np.abs(ratios[clear])) if clear.any() else 1
-    seen = ", ".join(f"{ratio:.2f} in band {name}" for name, ratio in zip(names[clear], ratios[clear], strict=True))
-    if (ratios[clear] < 0).any():
-        return f"the bands show the CMB with opposite signs ({seen}): check their signs, and POLCCONV for Q and U"
-    if clear.sum() > 1 and np.ptp(ratios[clear]) > _GAIN_LIMIT:
-        hint = "give their true units with unit=, and check the bands' beams"
-        spread = np.ptp(np.log(ratios[clear]))
-        if bands.ghz is not None and np.ptp(np.log(ratios[clear] * cmb_per_rj(bands.ghz[clear]))) < spread / 2:
-            hint = "they seem to be in Rayleigh-Jeans units, so give unit=uK_RJ, mK_RJ or K_RJ"
-        return f"the bands don't show the CMB equally bright ({seen}): {hint}"
-    apart = ", ".join(names[(np.abs(coherence) < 0.2) & comparable])
-    return (
-        f"the bands don't show the same CMB{f' (band {apart} shares none)' if apart else ''}: "
-        "check each map's unit=, beam, frame and ORDERING, and that none has had the CMB subtracted"
-    )
+def refuse_brightness_units(bands: BandMaps, zones: Zones, channels: Channels) -> None:
+    """Refuse maps whose CMB falls with frequency as it does in Rayleigh-Jeans temperature."""
+    if bands.ghz is None:
+        return
+    found, gains = Ratios.of(zones, channels), 1 / cmb_per_rj(bands.ghz)
+    _, least, most = _CMB_DL_UK2[bands.maps.shape[1]]
+    if found.follow(gains) and max(2 * found.left(1), _LOST * least) < found.left(gains) < most:
+        raise CmbnetError(explain(bands, zones, channels))

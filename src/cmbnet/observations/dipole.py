@@ -12,9 +12,9 @@ SOLAR_UK = 3366.6 * ang2vec(np.radians([90 - 48.247, 263.986]))
 """Planck intermediate results LVII (2020), in Galactic coordinates."""
 
 _SAMPLES = 8000
-_PLAIN_UK = 500.0  # no dipole that the anisotropies or foregrounds give the quietest band comes near this
+_PLAIN_UK = 500.0  # in rms: no dipole that the anisotropies give comes near this
 _WIDE_SKY = 0.02  # the least variance of the pixels' directions, along any axis, that lets a free dipole be fitted
-_CMB_GRADIENT_UK = 45.0  # the rms with which the anisotropies mimic a dipole across a patch
+_PLAIN_GRADIENT_UK = 200.0  # the rms that the dipole must have across a patch, to be told from the anisotropies
 
 
 def dipole_map(vector: np.ndarray, nside: int) -> np.ndarray:
@@ -55,19 +55,21 @@ def _spread(values: np.ndarray) -> np.ndarray:
 def _find(values: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
     solar = directions @ SOLAR_UK
     wide = np.linalg.eigvalsh(np.cov(directions.T))[0] > _WIDE_SKY
-    if not wide and solar.std() < 2 * _CMB_GRADIENT_UK:
-        return None  # across so small a patch it is as faint as the CMB, and does no harm
+    if not wide and solar.std() < _PLAIN_GRADIENT_UK:
+        return None
     design = np.column_stack([np.ones(len(solar)), directions if wide else solar])
-    fits = [_robust_fit(design, band) for band in values]
-    strength = [np.std(design @ fit) / (scatter + 1e-30) for fit, scatter in fits]
-    fit = fits[int(np.argmax(strength))][0][1:]
-    if not wide:
-        return SOLAR_UK if abs(fit[0] - 1) < 0.5 and min(s for _, s in fits) < solar.std() * 2 else None
-    if np.linalg.norm(fit - SOLAR_UK) < 0.15 * np.linalg.norm(SOLAR_UK):
+    fits, scatters = map(np.array, zip(*(_robust_fit(design, band) for band in values), strict=True))
+    strength = np.std(fits @ design.T, axis=1) / (scatters + 1e-30)
+    fits, enough = fits[:, 1:], min(2, len(fits))
+    if not wide:  # a foreground's gradient could match it in one band, but not in two
+        return SOLAR_UK if np.sum((np.abs(fits[:, 0] - 1) < 0.25) & (strength > 1.5)) >= enough else None
+    from_solar = np.linalg.norm(fits - SOLAR_UK, axis=1) / np.linalg.norm(SOLAR_UK)
+    if ((from_solar < 0.15) & (strength > 1.5)).any():
         return SOLAR_UK
     # One in another direction, as in maps of another frame, is the CMB's only if the bands agree on it.
-    alike = sum(np.linalg.norm(other[1:] - fit) < 0.1 * np.linalg.norm(fit) for other, _ in fits)
-    return fit if np.linalg.norm(fit) > _PLAIN_UK and max(strength) > 3 and alike >= min(2, len(fits)) else None
+    fit = fits[strength.argmax()]
+    alike = np.sum(np.linalg.norm(fits - fit, axis=1) < 0.05 * np.linalg.norm(fit))
+    return fit if np.std(directions @ fit) > _PLAIN_UK and strength.max() > 3 and alike >= enough else None
 
 
 def _robust_fit(design: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float]:

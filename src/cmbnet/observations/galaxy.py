@@ -49,13 +49,12 @@ class CoarseSky:
         """Refuse maps whose Galaxy plainly lies along the equator of another frame."""
         if not self._usable or self._shows_plane((0, 0, 1)):
             return
-        for name, pole in _POLES.items():
-            if self._shows_plane(pole) and self._trend(pole) > self._trend((0, 0, 1)) + 0.2:
-                fix = "G" if name.startswith("rotated") else name
-                raise CmbnetError(
-                    f"the Galactic plane doesn't lie at b = 0, but where it would in {name} coordinates: "
-                    f"state the maps' frame with input_frame={fix}"
-                )
+        name, pole = max(_POLES.items(), key=lambda item: self._trend(item[1]))
+        if self._shows_plane(pole) and self._trend(pole) > self._trend((0, 0, 1)) + 0.2:
+            raise CmbnetError(
+                f"the Galactic plane doesn't lie at b = 0, but where it would in coordinates that are {name}: "
+                f"state the maps' frame with input_frame={'G' if name.startswith('rotated') else name}"
+            )
 
     def refuse_other_order(self) -> None:
         """Refuse T maps whose bright sky has a spectrum that no Galaxy has: in µK_CMB it falls, and then rises."""

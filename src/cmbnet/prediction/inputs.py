@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cmbnet.calibration import measure
 from cmbnet.cleaners.ilc import Ilc
 from cmbnet.cleaners.protocol import Cleaner
@@ -127,8 +129,24 @@ def _check_against(model: Model, instrument: InstrumentSource | None, given: dic
     for key, value in {"bands": survey.observed.names, "nside": survey.nside, "fields": survey.fields}.items():
         if given[key] not in (None, value):
             raise CmbnetError(f"the model was trained for {key}={value}: leave {key}= out, or train another model")
-    if instrument is not None and not set(survey.observed.bands) <= set((other := load_instrument(instrument)).bands):
+    if instrument is not None and not _has_bands_of(other := load_instrument(instrument), survey.observed, survey.lmax):
         raise CmbnetError(
             f"the model was trained for another instrument than {other.name}: "
             "leave instrument= out, or train a model for it"
         )
+
+
+def _has_bands_of(instrument: Instrument, trained: Instrument, lmax: int) -> bool:
+    """Compared by what matters to cleaning, since a table may have been read or rounded otherwise at training."""
+    if not set(trained.names) <= set(instrument.names):
+        return False
+    own, other = (
+        np.array(
+            [
+                [band.ghz, band.cmb_per_rj(), band.depth_uk_arcmin, *beam]
+                for band, beam in zip(each.bands, each.beams(lmax), strict=True)
+            ]
+        )
+        for each in (trained, instrument.select(trained.names))
+    )
+    return np.allclose(own, other, rtol=0.005, atol=0.005)
