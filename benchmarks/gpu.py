@@ -16,6 +16,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cmbnet.cli.launch import compose_run
+from cmbnet.resources import keep_freed_memory
 from cmbnet.training.fit import train
 
 SHORT = ["sky=fixed", "skies.train=12", "skies.val=1", "model.steps=60", "trainer=gpu", "trainer.validations=1"]
@@ -26,6 +27,7 @@ def main():
         print("skipped: there is no GPU")
         return
     run = compose_run(["experiment=paper", *SHORT, *sys.argv[1:]])
+    keep_freed_memory()
     with tempfile.TemporaryDirectory() as out:
         train(run, out, data_dir="data")
         rates = EventAccumulator(str(Path(out, "tensorboard"))).Reload().Scalars("train/examples_per_s")

@@ -24,4 +24,5 @@ if __name__ == "__main__":
     # The same as typing `cmbnet train model=custom model.network._target_=custom_network.Net` in this folder.
     main(["train", "model=custom", "model.network._target_=custom_network.Net", "out=outputs/custom", *sys.argv[1:]])
     # A checkpoint never makes cmbnet import code, so every later command names the class again.
-    main(["evaluate", "ckpt=outputs/custom", "network=custom_network.Net", "mask=galactic", "out=outputs/masked"])
+    options = ["ckpt=outputs/custom", "network=custom_network.Net", "mask=galactic", "report=false"]
+    main(["evaluate", *options, "out=outputs/masked"])

@@ -183,7 +183,7 @@ def test_sigterm_stops_spawned_ranks_at_one_saved_step(tmp_path, data_dir):
     assert process.returncode == 128 + signal.SIGTERM, output
     assert 0 < load_model(tmp_path / "checkpoints/last.ckpt").provenance["step"] < 20_000
     assert output.count(b"Stopped by SIGTERM") == output.count(b"model=unet5") == 1
-    assert b"Warning" not in output and b"distributed" not in output and b"Traceback" not in output, output
+    assert not any(word in output for word in (b"Warning", b"deprecated", b"distributed", b"Traceback")), output
 
 
 def test_a_moved_run_is_extended_on_the_longer_schedule_and_keeps_its_best(tiny, data_dir, tmp_path, finished):

@@ -26,15 +26,15 @@ class Model:
     provenance: dict[str, Any]
     network: Network
 
-    def clean(self, maps: np.ndarray, *, mask: np.ndarray | None = None) -> Cleaned:
+    def clean(self, maps: np.ndarray, *, mask: np.ndarray | None = None, calibrate: bool = True) -> Cleaned:
         """Clean (band, stokes, pixel) maps, or (band, pixel) ones of T, that have the bands' own beams.
 
         Pixels where `mask` is false, and those that are NaN or UNSEEN in any band, are left out. The bands' zero
-        levels don't matter, and the cleaned T map has zero mean.
+        levels don't matter, and the cleaned T map has zero mean. `calibrate` corrects the bands' relative gains first.
         """
         survey = self.survey
         observations = observe(maps, survey.observed, mask=mask, nside=survey.nside, fields=survey.fields)
-        return run_cleaner(self, observations.within(self._kept)).cleaned
+        return run_cleaner(self, observations.within(self._kept), calibrate=calibrate).cleaned
 
     def fit(self, observations: Observations) -> Fitted:
         """The `Cleaner` protocol. The observations are of this model's bands and Nside, and within its region."""

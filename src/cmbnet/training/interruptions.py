@@ -42,8 +42,8 @@ class SaveOnSignal(lightning.Callback):
     def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         number = self.received
         if trainer.world_size > 1:
-            numbers = trainer.strategy.all_gather(torch.tensor(number, device=trainer.strategy.root_device))
-            number = int(numbers.max())
+            own = torch.tensor(number, device=trainer.strategy.root_device)
+            number = int(trainer.strategy.reduce(own, reduce_op="max"))
         if number:
             trainer.save_checkpoint(self.path, weights_only=False)
             raise _Stopped(_SIGNALLED + number)
