@@ -6,20 +6,17 @@ import healpy as hp
 import numpy as np
 import torch
 from broom_peer import broom_nilc
-from cmbnet.nets.network import Network
 from measure import seconds
 
 from cmbnet import evaluation, prediction
+from cmbnet.api import compare_into
+from cmbnet.cleaners.networks import build_network
 from cmbnet.cli.launch import compose_run
 from cmbnet.inference import load_model
-from cmbnet.report.compare import write_comparison
-from cmbnet.report.runs import read_runs
 from cmbnet.resources import keep_freed_memory
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.skies import open_skies
 from cmbnet.training import fit
-from cmbnet.training.data import SkyData
-from cmbnet.training.losses import pixel_loss
 from cmbnet.training.module import Separator
 
 DATA = Path("data")
@@ -49,7 +46,7 @@ def evaluate(run):
 
 
 def compare(runs):
-    return seconds(lambda: write_comparison(read_runs(runs), Path("api-comparison")))
+    return seconds(compare_into, Path("api-comparison"), runs)
 
 
 def write_bands(overrides):
@@ -100,17 +97,16 @@ def load(overrides, steps):
     """Seconds to read a batch and draw its noise, and for one optimiser step on it; and the steps that a batch gets."""
     keep_freed_memory()
     run = compose_run([*overrides, "trainer=cpu"])
-    data = SkyData(run, DATA)
-    network = Network(run.model.network, bands=len(run.survey.observed.bands), fields=run.survey.fields)
-    optimizers, batch = Separator(network, run).configure_optimizers(), {}
+    network = build_network(run.model.network, run.survey)
+    batches, module, batch = network.training_batches(DATA, size=run.model.batch), Separator(network, run), {}
+    optimizers, _ = module.configure_optimizers()
 
     def read(draw):
-        tensors = {name: torch.as_tensor(x) for name, x in data.training[draw].items()}
-        batch.update(data.transfer_batch_to_device(tensors, torch.device("cpu"), 0))
+        batch.update(batches.finish({name: torch.as_tensor(x) for name, x in batches[draw].items()}))
 
     def learn():
         estimate = network(batch["images"], batch["kept"])
-        pixel_loss(run.model.loss, estimate.cmb - batch["cmb"], estimate.sigma, scale_uk=1.0).mean().backward()
+        module.loss(estimate, batch["cmb"], batch["kept"], scale_uk=1.0).backward()
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()

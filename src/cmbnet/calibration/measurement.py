@@ -3,7 +3,7 @@
 import numpy as np
 
 from cmbnet.calibration.likelihood import Likelihood, fit_leaks
-from cmbnet.calibration.model import GAIN, WIDE, WIDTH, Estimate, ResponseModel
+from cmbnet.calibration.model import GAIN, WIDE, WIDTH, Coefficients, ResponseModel
 from cmbnet.calibration.refusals import refuse_brightness_units, refuse_cut_off, refuse_lost_cmb, refuse_misfits
 from cmbnet.calibration.result import Agreement, Calibration
 from cmbnet.calibration.zones import Zones, measure_zones
@@ -49,7 +49,7 @@ def _reach(beam: np.ndarray) -> int:
 
 
 def _agreement(
-    bands: BandMaps, wide: Estimate, centres: np.ndarray, likelihood: Likelihood, zones: Zones, channels: Channels
+    bands: BandMaps, wide: Coefficients, centres: np.ndarray, likelihood: Likelihood, zones: Zones, channels: Channels
 ) -> Agreement:
     n_bands = len(bands.maps)
     relative = []
@@ -72,7 +72,7 @@ def _agreement(
     return Agreement(bands.names, gain, gain_error, fwhm, fwhm_error, reference, ell, 1 + response, error)
 
 
-def _uncertainty(estimate: Estimate, reference: int) -> float:
+def _uncertainty(estimate: Coefficients, reference: int) -> float:
     """The least error of a band's gain against the reference's: the bands that weigh most are the best measured."""
     errors = estimate.relative(GAIN, np.eye(estimate.mean.shape[1])[reference])[1]
     return float(np.delete(errors, reference).min())

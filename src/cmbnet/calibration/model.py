@@ -22,7 +22,7 @@ _FAINTEST_BEAM = 0.01  # a band is only noise beyond this, so its correction sto
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class Coefficients:
     """Each (term, band) coefficient of `ResponseModel.terms`, and their (term, band, term, band) covariance."""
 
     mean: np.ndarray
@@ -62,13 +62,13 @@ class ResponseModel:
         """The covariance of the leaks, if each band's errors of each kind have this (..., kind) rms."""
         return np.tensordot(np.square(rms), self._unit_priors, 1)
 
-    def estimate(self, likelihood: Likelihood, rms: tuple[float, ...]) -> Estimate:
+    def estimate(self, likelihood: Likelihood, rms: tuple[float, ...]) -> Coefficients:
         """The posterior under that prior."""
         prior, shape = self.prior(rms), self._design.shape[1:]
         variance = np.repeat(np.square(rms)[self._kinds], shape[1])
         with_leaks = self._design.reshape(len(prior), -1) * variance
         covariance = np.diag(variance) - likelihood.explained(with_leaks, prior)
-        return Estimate((likelihood.posterior(prior)[1] @ with_leaks).reshape(shape), covariance.reshape(shape * 2))
+        return Coefficients((likelihood.posterior(prior)[1] @ with_leaks).reshape(shape), covariance.reshape(shape * 2))
 
     def likeliest_rms(self, likelihood: Likelihood) -> tuple[float, ...] | None:
         """The prior that the maps favour, or None if they show no error: a needless correction would only add noise."""
@@ -81,7 +81,7 @@ class ResponseModel:
             return tuple(shaped[shaped_evidence.argmax()])
         return tuple(best) if evidence.max() > _EVIDENCE else None
 
-    def response(self, estimate: Estimate) -> np.ndarray:
+    def response(self, estimate: Coefficients) -> np.ndarray:
         """(band, ℓ). A leak is a ratio to the reference band, so gains combine exactly by this product."""
         gains = estimate.mean[0]
         constant = (1 + gains - gains[self.reference]) * (1 + gains[self.reference])

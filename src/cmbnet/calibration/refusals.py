@@ -6,7 +6,7 @@ import numpy as np
 
 from cmbnet.calibration.diagnosis import GAIN_LIMIT, Ratios, explain, in_band_space
 from cmbnet.calibration.likelihood import invertible
-from cmbnet.calibration.model import WIDTH, Estimate
+from cmbnet.calibration.model import WIDTH, Coefficients
 from cmbnet.calibration.result import Agreement
 from cmbnet.calibration.zones import Zones
 from cmbnet.errors import CmbnetError
@@ -54,7 +54,7 @@ def refuse_cut_off(bands: BandMaps) -> None:
             )
 
 
-def refuse_misfits(agreement: Agreement, wide: Estimate, bands: BandMaps, zones: Zones, channels: Channels) -> None:
+def refuse_misfits(agreement: Agreement, wide: Coefficients, bands: BandMaps, zones: Zones, channels: Channels) -> None:
     """Refuse a gain or a beam width that is beyond any real instrument's errors."""
     names = bands.names
     gain = agreement.gain / np.median(agreement.gain)

@@ -5,7 +5,7 @@ import numpy as np
 from cmbnet.errors import CmbnetError
 from cmbnet.settings import digest
 from cmbnet.simulation.folder.listing import refreshed
-from cmbnet.simulation.folder.measuring import Agreement, is_noise_free
+from cmbnet.simulation.folder.measuring import TruthBeam, is_noise_free
 from cmbnet.simulation.folder.reading import UserSky, read_sky
 from cmbnet.simulation.simulator import Simulator
 from cmbnet.simulation.survey import Split, Survey
@@ -21,10 +21,10 @@ def measured(survey: Survey, sky: UserSky) -> dict[str, float | bool]:
     """`truth_fwhm_arcmin` and `noisy`, as the survey gives them or else as this one of its skies shows them."""
     fwhm = survey.sky.truth_fwhm_arcmin
     fwhm = sky.stated_fwhm_arcmin if fwhm is None else fwhm
-    agreement, target = Agreement(sky, survey.observed), survey.observed.target_fwhm_arcmin
+    truth_beam, target = TruthBeam(sky, survey.observed), survey.observed.target_fwhm_arcmin
     if fwhm is None:
-        fwhm = agreement.likeliest([target, 0.0])
-    agreement.require(fwhm)
+        fwhm = truth_beam.likeliest([target, 0.0])
+    truth_beam.require(fwhm)
     lost = gaussian_beam(fwhm, survey.lmax) < 30 * _FAINTEST_BEAM * gaussian_beam(target, survey.lmax)
     if lost.any():
         raise CmbnetError(
@@ -61,7 +61,7 @@ def convert(survey: Survey, split: Split, index: int, simulator: Simulator) -> d
             "give a mask= that hides every sky's gaps"
         )
     fwhm_arcmin = survey.sky.truth_fwhm_arcmin or 0.0
-    Agreement(sky, survey.observed).require(fwhm_arcmin)
+    TruthBeam(sky, survey.observed).require(fwhm_arcmin)
     cmb = _at_beams(survey, sky, fwhm_arcmin)
     bands = sky.bands + simulator.foregrounds(split, index) if survey.sky.components else sky.bands
     return {"sky": bands, "target": cmb[-1], "cmb": cmb[:-1]}

@@ -16,7 +16,7 @@ _LEAST_NOISE = 0.2
 """Bands with less than this share of the instrument's noise variance count as noise-free."""
 
 
-class Agreement:
+class TruthBeam:
     """How much of the truth the bands hold, in bins of ℓ, after their own beams. It is 1 / the truth's beam.
 
     In each bin the bands are regressed on the truth, and weighted by the inverse covariance of what is left.
