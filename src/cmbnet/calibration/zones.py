@@ -31,7 +31,9 @@ class Zones:
 
 def measure_zones(alm: np.ndarray, channels: Channels, kept: np.ndarray) -> Zones | None:
     """From (band, stokes, alm), through channels whose target is no beam at all. None if the sky is too small."""
-    lmax, rows, weights = lmax_of(alm), [], []
+    lmax = lmax_of(alm)
+    rows: list[tuple[np.ndarray, float, int, int]] = []
+    weights: list[np.ndarray] = []
     ell = np.arange(lmax + 1)
     base, free = channels.split(alm)
     both = np.concatenate([base[None], free])
@@ -44,7 +46,7 @@ def measure_zones(alm: np.ndarray, channels: Channels, kept: np.ndarray) -> Zone
         window = bump * np.sqrt(2 * ell[: top + 1] * (ell[: top + 1] + 1) / counts.sum())
         fields = filter_alm(truncate_alm(both, top), window)
         found = _zones_of_range(fields, kept, modes)
-        rows += [(*zone, len(weights), stokes) for stokes, *zone in found]
+        rows += [(matrix, count, len(weights), stokes) for stokes, matrix, count in found]
         if found:
             weights.append(np.pad(counts / counts.sum(), (0, lmax - top)))
         top //= 2

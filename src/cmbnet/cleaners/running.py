@@ -35,7 +35,7 @@ class Outcome:
 
 def run_cleaner(cleaner: Cleaner, observations: Observations, *, calibrate: bool = True) -> Outcome:
     """Take out any solar dipole, calibrate the bands, clean them, and give the result its zero level."""
-    require_room(*observations.maps.shape[:2], observations.nside)
+    require_room(len(observations.maps), observations.maps.shape[1], observations.nside)
     # A copy, so that the transforms that it keeps, which are most of the memory, end with this call.
     observations = without_dipole(replace(observations))
     calibration = measure(observations) if calibrate else Calibration()

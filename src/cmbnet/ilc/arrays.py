@@ -27,7 +27,7 @@ class FittedIlc:
     ) -> None:
         check_name(method)
         bands = without_dipole(band_maps(maps, beams, target_beam, mask=mask))
-        require_room(*bands.maps.shape[:2], bands.nside)
+        require_room(len(bands.maps), bands.maps.shape[1], bands.nside)
         self.kept, self._shape, self._beams = bands.kept, bands.maps.shape, (bands.beams, bands.target_beam)
         self._had_dipole = bands.dipoles is not None
         self.calibration = measure(bands) if calibrate else Calibration()

@@ -7,6 +7,7 @@ from cmbnet.sphere.transforms import lmax_of, m_starts, mix_alm
 FLOOR = 1e-5
 """CMB-free power below this fraction of the reference's is rounding or aliasing of the CMB, and isn't fitted."""
 _FLOOR_PER_UNCERTAINTY = 0.05
+_BLOCK = 1 << 14
 MODES = 500.0
 """The least width of a harmonic window, in modes per fitted weight. The ILC's bias goes as its inverse."""
 RELATIVE_WIDTH = 0.08
@@ -52,11 +53,16 @@ def subtract(reference: np.ndarray, free: np.ndarray, weights: np.ndarray) -> np
 def pixel_weights(reference: np.ndarray, free: np.ndarray, uncertainty: float = 0.0) -> np.ndarray:
     """(stokes, ℓ, channel), all alike: the least variance of the map (Bennett et al. 2003), or of Q and U together."""
     lmax = lmax_of(reference)
-    channels = np.concatenate([reference[None], free], dtype=np.complex128)
-    channels[..., [0, 1, lmax + 1]] = 0  # the monopole and dipole
-    channels[..., : lmax + 1] *= np.sqrt(0.5)  # the other coefficients stand for -m too
-    real = channels.view(np.float64).reshape(len(channels), -1)
-    return np.broadcast_to(regress(with_floor(real @ real.T, uncertainty)), (len(reference), lmax + 1, len(free)))
+
+    def products(part: slice) -> np.ndarray:
+        channels = np.concatenate([reference[None, :, part], free[..., part]], dtype=np.complex128)
+        real = channels.view(np.float64).reshape(len(free) + 1, -1)
+        return real @ real.T
+
+    # Coefficients with m > 0 stand for -m too. The monopole and dipole are left out, and blocks save memory.
+    blocks = (slice(start, start + _BLOCK) for start in range(lmax + 2, reference.shape[-1], _BLOCK))
+    sums = products(slice(2, lmax + 1)) / 2 + sum(map(products, blocks))
+    return np.broadcast_to(regress(with_floor(sums, uncertainty)), (len(reference), lmax + 1, len(free)))
 
 
 def harmonic_weights(sums: np.ndarray, sky_fraction: float, uncertainty: float = 0.0) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Maps that repeat themselves or each other, where they should hold data of their own."""
 
 import itertools
+from collections.abc import Mapping
 
 import numpy as np
 from ducc0.healpix import Healpix_Base
@@ -32,7 +33,7 @@ def refuse_repeated_bands(bands: BandMaps) -> None:
             raise CmbnetError(f"bands {bands.names[i]} and {bands.names[j]} hold the same map: give each its own")
 
 
-def refuse_shared_data(sets: dict[str, BandMaps]) -> None:
+def refuse_shared_data(sets: Mapping[str, BandMaps]) -> None:
     """Refuse a map that is in two of these sets, such as both halves: their noise must be independent."""
     pixels = sample_pixels(np.logical_and.reduce([bands.kept for bands in sets.values()]))
     values = {

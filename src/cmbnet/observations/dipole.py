@@ -11,7 +11,7 @@ from cmbnet.sphere.ordering import pixel_vectors
 SOLAR_UK = 3366.6 * ang2vec(np.radians([90 - 48.247, 263.986]))
 """Planck intermediate results LVII (2020), in Galactic coordinates."""
 
-_SAMPLES = 8000
+_SAMPLES = 2500
 _PLAIN_UK = 500.0  # in rms: no dipole that the anisotropies give comes near this
 _WIDE_SKY = 0.02  # the least variance of the pixels' directions, along any axis, that lets a free dipole be fitted
 _PLAIN_GRADIENT_UK = 200.0  # the rms that the dipole must have across a patch, to be told from the anisotropies

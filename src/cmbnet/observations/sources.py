@@ -73,7 +73,7 @@ def open_sources(
     unit: Units,
     frame: str | None,
     option: str,
-) -> list[MapFile] | list[MapArray]:
+) -> Sequence[MapFile | MapArray]:
     """The sources of the bands of `instrument.select()`, at `nside` or else the coarsest map's.
 
     With no `fields`, arrays that hold only Q and U are those, and all else is T.
@@ -101,8 +101,8 @@ def open_sources(
         raise CmbnetError(f"the bands of {option} differ in shape: give T for all, or Q and U for all")
     nside = nside or min(map(nside_of, arrays))
     # An astropy Quantity, as PySM gives, knows its unit.
-    units = [each or str(getattr(item, "unit", "") or "uK_CMB") for each, item in zip(units, items, strict=True)]
-    return [_array(*each, nside, frame) for each in zip(arrays, bands, units, strict=True)]
+    known = [each or str(getattr(item, "unit", "") or "uK_CMB") for each, item in zip(units, items, strict=True)]
+    return [_array(*each, nside, frame) for each in zip(arrays, bands, known, strict=True)]
 
 
 def _is_path(item: Any) -> bool:

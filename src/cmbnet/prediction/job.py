@@ -90,11 +90,12 @@ class Job:
         bands = f"{inputs.instrument.name} bands {', '.join(whole.names)}"
         logger.info("Cleaning %s with %s", bands, inputs.cleaner.name)
         prediction = prediction_of(inputs.cleaner, whole, halves, calibrate=options.calibrate)
-        baselines = {}
-        for name in options.baselines if options.ckpt and reference else ():
-            logger.info("Cleaning with %s for comparison", name)
-            rival = prediction_of(Ilc(name), whole, calibrate=options.calibrate)
-            baselines[name] = compare(rival, reference, mask=self._analysis_mask, spectra=False).plain()
+        baselines: dict[str, Any] = {}
+        if options.ckpt and reference:
+            for name in options.baselines:
+                logger.info("Cleaning with %s for comparison", name)
+                rival = prediction_of(Ilc(name), whole, calibrate=options.calibrate)
+                baselines[name] = compare(rival, reference, mask=self._analysis_mask, spectra=False).plain()
         return prediction, baselines
 
     def _check_overlap(self, kept: np.ndarray, reference: SkyMap | None) -> None:

@@ -31,7 +31,7 @@ def as_maps(values: ArrayLike, *, name: str = "the maps") -> np.ndarray:
             "the last axis must hold the 12 Nside² numbers of a whole sky"
         )
     with np.errstate(over="ignore"):
-        maps = np.asarray(array.astype(np.float32, copy=False).filled(np.nan), np.float32, order="C")
+        maps = np.asarray(np.ma.filled(array.astype(np.float32, copy=False), np.nan), np.float32, order="C")
     if maps.size and not -_HUGE < maps.min() <= maps.max() < _HUGE:
         maps = np.where(np.abs(maps) < _HUGE, maps, np.float32(np.nan))
     return maps

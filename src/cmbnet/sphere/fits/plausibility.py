@@ -1,5 +1,7 @@
 """Noticing that a map's values can't be the sky in the unit or the order that is claimed for them."""
 
+from functools import lru_cache
+
 import ducc0
 import numpy as np
 
@@ -86,16 +88,23 @@ def check_ordering(values: np.ndarray, valid: np.ndarray, table: MapTable) -> No
 
 def _smoother_if(values: np.ndarray, valid: np.ndarray, *, is_nested: bool) -> bool:
     """Whether neighbouring pixels agree far better if the map is NESTED, or else if it was needlessly reordered."""
-    nside = nside_of(values)
-    base = ducc0.healpix.Healpix_Base(nside, "RING")
-    pixels = np.arange(0, values.size, max(values.size // 100_000, 1) | 1)
+    triples = _neighbours_in_each_order(nside_of(values), is_nested)
+    usable = triples if valid.all() else triples[:, valid[triples].all(axis=0)]
+    first, *neighbours = values[usable[:, :: 1 + usable.shape[1] // 10_000]]
+    if first.size < 100:
+        return False
+    claimed, other = np.quantile(np.abs(first - neighbours), 0.75, axis=1)
+    return bool(other < min(0.75, np.exp(-7 / np.sqrt(first.size))) * claimed)  # the second bound is 5σ for pure noise
+
+
+@lru_cache(maxsize=4)
+def _neighbours_in_each_order(nside: int, is_nested: bool) -> np.ndarray:
+    """(3, sample): pixels, their northern neighbours in the claimed order, and those in the other order."""
+    base, size = ducc0.healpix.Healpix_Base(nside, "RING"), 12 * nside**2
+    pixels = np.arange(0, size, max(size // 100_000, 1) | 1)
     north = base.neighbors(pixels)[:, 3]
     pairs = np.stack([pixels, north])[:, north >= 0]
     first, other = base.ring2nest(pairs) if is_nested else base.nest2ring(pairs)
     claimed = base.neighbors(first)[:, 3]
     # Pairs that share a ring in the claimed order prove nothing, as the Galaxy varies little along one.
-    usable = (np.abs(first - other) > 16 * nside) & (claimed >= 0) & valid[first] & valid[other] & valid[claimed]
-    if (count := np.count_nonzero(usable)) < 100:
-        return False
-    steps = [np.quantile(np.abs(values[first[usable]] - values[each[usable]]), 0.75) for each in (claimed, other)]
-    return bool(steps[1] < min(0.75, np.exp(-7 / np.sqrt(count))) * steps[0])  # the second bound is 5σ for pure noise
+    return np.stack([first, claimed, other])[:, (np.abs(first - other) > 16 * nside) & (claimed >= 0)]
