@@ -1,5 +1,7 @@
 """The cut-sky estimators against healpy, the paper's equations, closed forms and Monte Carlo."""
 
+import tracemalloc
+
 import healpy as hp
 import numpy as np
 import pytest
@@ -11,8 +13,10 @@ from scipy.special import eval_legendre
 from cmbnet.cutsky import Estimator, Method, QmlSpectrum, Response, galactic_bar, low_ell_accuracy, rank, read_theory
 from cmbnet.cutsky.estimator import nominal_variance
 from cmbnet.cutsky.geometry import extend_mask, move_weights_to_rims, source_holes
+from cmbnet.cutsky.grid import Grid
 from cmbnet.cutsky.harmonics import from_alm, mode_numbers, to_alm, to_map, tophat_window
 from cmbnet.cutsky.ranking import Ranking, Score, rivals_of
+from cmbnet.cutsky.statistics import memory_needed
 from cmbnet.errors import CmbnetError
 from cmbnet.sphere.fits import read_map
 from cmbnet.sphere.masks import read_mask
@@ -252,6 +256,60 @@ def test_no_cut_and_a_small_patch():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(CmbnetError, match=message):
         call()
+
+
+@pytest.mark.parametrize("form", ["UNSEEN", "NaN", "zero", "masked array"])
+def test_maps_without_data_in_some_pixels(form, estimators, skies):
+    def without(kept):
+        if form == "masked array":
+            return np.ma.array(np.where(kept, sky, 1e5), mask=~kept)
+        return np.where(kept, sky, {"UNSEEN": hp.UNSEEN, "NaN": np.nan, "zero": 0}[form])
+
+    estimator, sky, patch = estimators["fine_wiener"], skies[0][0], np.arange(MASK.size) < 9000
+    if form != "zero":  # a lone zero is a value
+        change = estimator.modes(without(np.arange(MASK.size) != 1000)) - estimator.modes(sky)
+        assert np.all(abs(change) < 0.2 * np.sqrt(estimator.variance))
+    for call in (estimator.modes, QmlSpectrum(MASK, THEORY, SMALL.replace(grid_nside=8)).cl):
+        with pytest.raises(CmbnetError, match="observed= False there"):
+            call(without(patch))
+    coarse = SMALL.replace(grid_nside=8)
+    (score,) = rank([coarse], np.zeros(192), MASK, THEORY, values=without(patch)).scores
+    np.testing.assert_allclose(score.modes, Estimator(MASK & patch, THEORY, coarse).modes(sky), atol=1e-6)
+
+
+def test_masks_of_any_type_and_nside(skies):
+    coarse, method = band(16), SMALL.replace(grid_nside=16)
+    expected = Estimator(hp.ud_grade(coarse, NSIDE), THEORY, method).modes(skies[0][0])
+    for mask in (255 * coarse.astype(np.uint8), 0.9 * hp.ud_grade(coarse.astype(float), 64)):
+        np.testing.assert_array_equal(Estimator(mask, THEORY, method, map_nside=NSIDE).modes(skies[0][0]), expected)
+
+
+def test_chi2_has_its_distribution_and_wild_maps_are_refused(estimators, skies):
+    estimator, sky = estimators["fine_wiener"], skies[0][0]
+    chi2 = estimator.chi2(skies[0][:400])
+    assert (chi2.mean(), chi2.std()) == pytest.approx((1, np.sqrt(2 / 45)), abs=0.03)
+    with pytest.raises(CmbnetError, match="χ² of"):
+        estimator.modes(1000 * sky)
+    for call in (estimator.modes, QmlSpectrum(MASK, THEORY, SMALL.replace(grid_nside=16)).cl):
+        with pytest.raises(CmbnetError, match="bright source in the kept sky, at l = "):
+            call(sky + 1e5 * (np.arange(MASK.size) == 1000))
+
+
+def test_a_theory_must_cover_the_scales_that_the_beam_leaves():
+    wide = Response(fwhm_arcmin=360)
+    short, whole = (Estimator(band(16), THEORY[:end], SMALL, response=wide).z().sum() for end in (41, None))
+    assert short == pytest.approx(whole, rel=0.02)
+    with pytest.raises(CmbnetError, match="ends at ℓ = 40"):
+        Estimator(MASK, THEORY[:41], SMALL, response=RESPONSE)
+
+
+@pytest.mark.parametrize("method", [Method(lmax=12), Method(estimator="full_sky", lmax=16)], ids=["cells", "full sky"])
+def test_the_estimate_of_memory_is_within_a_factor_of_two(method):
+    tracemalloc.start()
+    Estimator(MASK, THEORY, method)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.5 < memory_needed(Grid(MASK, method, Response(), None), method).peak / peak < 2
 
 
 def test_the_papers_ordering_on_wmap_and_a_default_that_halves_its_z(sky_data):

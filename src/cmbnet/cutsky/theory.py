@@ -1,5 +1,6 @@
 """The theory spectrum: built in, from a file, or as an array."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -71,18 +72,19 @@ def theory_for(theory_cl: ArrayLike, window: np.ndarray, lmax: int) -> np.ndarra
 
 
 def _from_rows(table: Table, ell_column: int) -> np.ndarray:
-    """C_ℓ from a column of ℓ and one of D_ℓ, in any order of rows."""
+    """C_ℓ from a column of ℓ and one of D_ℓ, or of C_ℓ if it is so named, in any order of rows."""
     if (column := table.find(r"(.*[_ ^])?TT([_ ].*)?|[CD]_?L?TT|TEMPERATURE")) is None:
-        column = ell_column + 1
-        if column == len(table.names) or table.names[column] in ("EE", "BB", "TE"):
+        column = (ell_column + 1) % len(table.names)
+        if column == ell_column or table.names[column] in ("EE", "BB", "TE"):
             raise CmbnetError(f"{table.path} has no column of TT beside one of ℓ: {_FORMS}")
-    ell, dl = table.values[np.argsort(table.values[:, ell_column], kind="stable")][:, [ell_column, column]].T
+    ell, power = table.values[np.argsort(table.values[:, ell_column], kind="stable")][:, [ell_column, column]].T
     if ell[0] not in (0, 1, 2):
         raise CmbnetError(f"{table.path} doesn't start with ℓ = 2 and a value, but with {ell[0]:g}: {_FORMS}")
     if (steps := np.flatnonzero(np.diff(ell) != 1)).size:
         raise CmbnetError(f"{table.path} goes from ℓ = {ell[steps[0]]:g} to {ell[steps[0] + 1]:g}: {_FORMS}")
-    ell, dl = ell[ell >= 2], dl[ell >= 2]
-    return np.concatenate([[0, 0], 2 * np.pi * dl / (ell * (ell + 1))])
+    ell, power = ell[ell >= 2], power[ell >= 2]
+    is_cl = re.match(r"C_?(L|ELL)", table.names[column])
+    return np.concatenate([[0, 0], power if is_cl else 2 * np.pi * power / (ell * (ell + 1))])
 
 
 def _plausible(cl: np.ndarray, name: str) -> np.ndarray:
