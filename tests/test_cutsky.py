@@ -241,7 +241,7 @@ def test_no_cut_and_a_small_patch():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Estimator(np.zeros(3072, bool), THEORY), "keeps no pixel"),
+        (lambda: Estimator(np.zeros(3072, bool), THEORY), "empty mask"),
         (lambda: Estimator(np.full(3072, 7.0), THEORY), "are 0 to 1"),
         (lambda: Estimator(np.ones(1000, bool), THEORY), "whole HEALPix map"),
         (lambda: Estimator(band(8), THEORY), "below the working nside"),

@@ -19,6 +19,7 @@ from cmbnet.cutsky.cut_map import read_cut_map
 from cmbnet.cutsky.harmonics import from_alm
 from cmbnet.cutsky.small_scales import fit_response
 from cmbnet.errors import CmbnetError
+from cmbnet.evaluation.residuals import model_residuals
 from cmbnet.io.results import writing
 from cmbnet.sky.cmb import fiducial_spectra
 from cmbnet.sphere.fits import write_map
@@ -130,6 +131,17 @@ def test_bad_options_write_nothing(options, message, reconstruct, truth, tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+def test_a_models_test_skies_give_the_residuals(reconstruct, truth, trained, data_dir, tmp_path, capsys):
+    sky = written(tmp_path / "a.fits", hp.alm2map(truth, NSIDE))
+    reconstruct(map=sky, estimator="full_sky", residual=str(trained), data_dir=str(data_dir))
+    bias = np.load(tmp_path / "out/modes.npz")["bias"]
+    residuals = model_residuals(trained, data_dir=data_dir).make()
+    expected = from_alm(np.array([hp.map2alm(residual, 6) for residual in residuals]), 6)
+    assert np.sum((bias - expected) ** 2) < 0.01 * np.sum(expected**2)
+    assert 0 < residuals.std() < 30
+    assert "on 2 of its test skies" in capsys.readouterr().out
+
+
 def test_another_commands_results_are_not_replaced(reconstruct, truth, tmp_path):
     with writing(tmp_path / "out", "train") as folder:
         (folder / "metrics.json").write_text("{}")
@@ -188,7 +200,7 @@ def test_a_bright_source_is_cut(frame, fwhm_arcmin):
     source = hp.smoothing(source, np.radians(fwhm_arcmin / 60)) if fwhm_arcmin else source
     clean, dirty = (
         cutsky.reconstruct(sky + peak * source / source.max(), fwhm_arcmin=240, input_frame=frame, **QUICK)
-        for peak in (0, 1e5)
+        for peak in (0, 5e3 if fwhm_arcmin else 1e5)
     )
     assert clean.sky.source_fraction == 0 < dirty.sky.source_fraction < 0.02
     assert chi2(dirty, clean.modes) < 0.7
@@ -214,7 +226,8 @@ def test_zeros_around_a_patch_and_a_masked_array_are_as_unseen():
         (lambda sky: sky, {"fwhm_arcmin": 480}, r"a beam of 2[0-6]\d′, not 480′"),
         (lambda sky: hp.smoothing(sky, 0.35), {"fwhm_arcmin": None}, "states no beam"),
         (lambda sky: hp.reorder(sky, r2n=True), {}, "NESTED"),
-        (lambda sky: sky + 1e4 * np.roll(~MASK, 2000), {}, "wider mask"),
+        (lambda sky: sky + 1e4 * np.roll(~MASK, 2000), {}, "leaves out the foregrounds"),
+        (lambda sky: sky + 1e4 * (np.arange(sky.size) % 47 == 0), {}, "wider mask"),
         (lambda sky: sky + 1e4 * ~MASK, {"estimator": "full_sky"}, "reads inside the cut"),
     ],
 )
@@ -282,7 +295,9 @@ def test_theory_from_text_and_fits(comments, tmp_path):
     ],
 )
 def test_a_theory_is_the_same_however_it_is_saved(heading, row, tmp_path):
-    (tmp_path / "dl.csv").write_text("\r\n".join([heading, *map(row, ELL[::-1], DL[::-1])]), encoding="utf-8")
+    (tmp_path / "dl.csv").write_text(
+        "\r\n".join([heading, *map(row, ELL[::-1], DL[::-1], strict=True)]), encoding="utf-8"
+    )
     np.testing.assert_allclose(read_theory(tmp_path / "dl.csv"), CL, rtol=1e-6)
 
 

@@ -5,6 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cmbnet.errors import CmbnetError
+from cmbnet.instrument.bands import Instrument
+from cmbnet.prediction import predict
+from cmbnet.prediction import spectra as cleaned_spectra
 from cmbnet.sky.cmb import fiducial_spectra
 from cmbnet.spectra import DlEstimator
 from cmbnet.sphere.holes import fill_cut, hole_sizes
@@ -120,6 +123,25 @@ def test_small_holes_leave_the_spectra_as_they_were(holes, spin):
     whole, cut = (SpectrumEstimator(64, mask=mask, spin=spin) for mask in (None, kept))
     expected, found = in_octaves(whole.ell, auto(whole, maps)), in_octaves(cut.ell, auto(cut, maps * kept))
     np.testing.assert_allclose(found, expected, rtol=0.04)
+
+
+@pytest.mark.parametrize("holes", ["1%", "5%", "sources"])
+def test_bb_of_a_cleaned_sky_is_right_with_holes_and_unlike_beams(holes):
+    beams = {100: 120, 150: 80, 220: 60}
+    bands = [{"name": str(ghz), "ghz": ghz, "fwhm_arcmin": fwhm, "depth_uk_arcmin": 1} for ghz, fwhm in beams.items()]
+    instrument = Instrument.parse({"name": "three", "target_fwhm_arcmin": 80, "bands": bands})
+    rng = np.random.default_rng(0)
+    cmb, dust = white_alm(191, rng, shape=(2, 2))
+    cmb, dust = filter_alm(cmb, np.sqrt(WHITE)), filter_alm(dust, np.sqrt(WHITE[0]) / (1 + np.arange(192) / 10))
+    alm = [cmb + level * dust for level in (0.3, 1, 4)]
+    maps = synthesis(filter_alm(np.array(alm), instrument.beams(191, spin=2)[:, None]), 64)
+    maps = (maps + 0.01 * rng.standard_normal(maps.shape)) * np.float32(30)
+    whole, cut = (
+        cleaned_spectra(predict(np.where(kept, maps, hp.UNSEEN), method="hilc", instrument=instrument))
+        for kept in (True, holey(64, *HOLES[holes]))
+    )
+    expected, found = (in_octaves(each.ell, each.curves["auto"]) for each in (whole, cut))
+    np.testing.assert_allclose(found, expected, rtol=0.05)
 
 
 def test_the_fill_is_linear_and_ignores_what_holes_hold():
