@@ -290,6 +290,8 @@ def test_chi2_has_its_distribution_and_wild_maps_are_refused(estimators, skies):
     assert (chi2.mean(), chi2.std()) == pytest.approx((1, np.sqrt(2 / 45)), abs=0.03)
     with pytest.raises(CmbnetError, match="χ² of"):
         estimator.modes(1000 * sky)
+    with pytest.raises(CmbnetError, match="convert it to µK"):
+        estimator.modes(sky / 1e6)
     for call in (estimator.modes, QmlSpectrum(MASK, THEORY, SMALL.replace(grid_nside=16)).cl):
         with pytest.raises(CmbnetError, match="bright source in the kept sky, at l = "):
             call(sky + 1e5 * (np.arange(MASK.size) == 1000))

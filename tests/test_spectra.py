@@ -128,7 +128,8 @@ def test_small_holes_leave_the_spectra_as_they_were(holes, spin):
 @pytest.mark.parametrize("holes", ["1%", "5%", "sources"])
 def test_bb_of_a_cleaned_sky_is_right_with_holes_and_unlike_beams(holes):
     beams = {100: 120, 150: 80, 220: 60}
-    bands = [{"name": str(ghz), "ghz": ghz, "fwhm_arcmin": fwhm, "depth_uk_arcmin": 1} for ghz, fwhm in beams.items()]
+    depths = {"depth_uk_arcmin": 12, "pol_depth_uk_arcmin": 17}
+    bands = [{"name": str(ghz), "ghz": ghz, "fwhm_arcmin": fwhm, **depths} for ghz, fwhm in beams.items()]
     instrument = Instrument.parse({"name": "three", "target_fwhm_arcmin": 80, "bands": bands})
     rng = np.random.default_rng(0)
     cmb, dust = white_alm(191, rng, shape=(2, 2))
@@ -218,7 +219,7 @@ def test_bad_input_is_refused():
         ({"spin": 1}, "spin"),
         ({"lmax": 48}, "lmax"),
         ({"bin_width": 0}, "bin_width"),
-        ({"mask": np.zeros(3072, bool)}, "keeps no pixel"),
+        ({"mask": np.zeros(3072, bool)}, "empty mask"),
         ({"mask": np.ones(700, bool)}, "HEALPix"),
         ({"mask": disc(16, 90, 8), "spin": 2}, "wider mask"),
     ]:

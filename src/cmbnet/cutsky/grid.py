@@ -21,6 +21,7 @@ from cmbnet.sphere.transforms import nside_of
 _ENOUGH = 0.75
 _STRAY_BINS, _STRAY_SHARE = 2, 1e-4
 """So few unexpected gaps can be filled in without changing the errors."""
+_FAINTEST_UK = 0.2  # a map in mK has half of this
 
 
 class Grid:
@@ -46,7 +47,7 @@ class Grid:
         parent = parents(self.map_nside, self.nside)
 
         def covered(pixels: np.ndarray) -> np.ndarray:
-            return np.bincount(parent[pixels], minlength=self._size) >= _ENOUGH * (mask.size // self._size)
+            return np.bincount(parent[pixels], minlength=self._size) >= _ENOUGH * (pixels.size // self._size)
 
         mask = mask & observed
         self.kept = kept = covered(mask)
@@ -99,8 +100,10 @@ class Grid:
             return self._means(values)
         return np.where(self._read, regrade(values, self.nside), 0)
 
-    def refuse_sources(self, binned: np.ndarray) -> None:
-        """Refuse a binned map that has a bright source in the kept sky."""
+    def check_sky(self, binned: np.ndarray) -> None:
+        """Refuse a binned map whose kept sky is too faint to be in µK, or has a bright source."""
+        if 0 < (spread := np.std(binned[self.kept])) < _FAINTEST_UK and np.ptp(binned[self.kept]):
+            raise CmbnetError(f"the map varies by {spread:.2g} where the CMB does by about 70 µK: convert it to µK")
         if (found := self._source_finder(binned)).size:
             brightest = found[np.abs(binned[found] - np.median(binned[self.kept])).argmax()]
             x, y, z = pixel_vectors(self.nside, np.array([brightest]))[0]

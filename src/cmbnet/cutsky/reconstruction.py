@@ -19,7 +19,7 @@ from cmbnet.io.results import writing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FORMAT = {"format_version": 1, "command": "reconstruct"}
+_FORMAT: dict[str, Any] = {"format_version": 1, "command": "reconstruct"}
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ TOLERANCE = 1.6
 _SIGMAS = 5
 _THEORY_ERROR, _AMPLITUDE_ERROR = 0.05, 0.2
 """How far a good theory may be from the sky, as fractions: in one bin, and in all together."""
-_EVIDENCE = 16
-"""The fall in χ² for which a beam, more noise or a band limit is believed."""
+_EVIDENCE = {"fwhm_arcmin": 12, "band_limit": 16, "more_noise_uk_arcmin": 25, "no pixel window": 4}
+"""The fall in χ² for which each is believed. Where a beam and noise would both do, noise changes the result more."""
 _BEAM_ERROR = 0.005
 """The fraction by which a stated beam may misjudge the last multipole that is reconstructed."""
 _WIDEST_MEASURED = 0.8
@@ -146,7 +146,8 @@ class _MapSpectrum:
             fixed = _Model(1, fwhm_arcmin or 0, each, noise_uk_arcmin)
             for names in itertools.chain(*(itertools.combinations(starts, count) for count in range(3))):
                 chi2, model = self._best(fixed, {"amplitude": np.ones(1)} | {name: starts[name] for name in names})
-                fits.append(_Fit(chi2 + _EVIDENCE * (len(names) + (window is None and not each) / 2), model))
+                chi2 += _EVIDENCE["no pixel window"] * (window is None and not each)
+                fits.append(_Fit(chi2 + sum(_EVIDENCE[name] for name in names), model))
         return min(fits, key=lambda fit: fit.chi2)
 
     def _best(self, fixed: _Model, starts: dict[str, np.ndarray]) -> tuple[float, _Model]:
@@ -176,6 +177,6 @@ class _MapSpectrum:
             mean = float(np.average(ratio[first:stop], weights=modes[first:stop]))
             nearest = np.clip(mean, 1 / TOLERANCE, TOLERANCE)
             sigmas = 3 * abs(np.cbrt(mean / nearest) - 1) / math.sqrt(2 / modes[first:stop].sum())
-            problems.append((sigmas, mean, *self._estimator.edges[[first, stop]]))
+            problems.append((sigmas, mean, self._estimator.edges[first], self._estimator.edges[stop]))
         sigmas, mean, low, high = max(problems)
         return f"{mean:.2g} times the expected power at ℓ = {low} to {high - 1}" if sigmas > _SIGMAS else None

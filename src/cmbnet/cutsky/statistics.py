@@ -61,7 +61,7 @@ class Statistics:
         for start in range(0, len(rows), _BATCH):
             binned = np.array(list(map(self.grid.bin_template if template else self.grid.bin, rows[start:][:_BATCH])))
             for single in () if template else binned:
-                self.grid.refuse_sources(single)
+                self.grid.check_sky(single)
             measured[start : start + _BATCH] = binned @ self._weights.T
         return (measured @ self._blind.T).reshape(*maps.shape[:-1], -1)
 

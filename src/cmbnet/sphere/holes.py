@@ -57,7 +57,7 @@ def displaced(holes: np.ndarray) -> np.ndarray:
     """Holes of the same shapes, a little more than their own width to the east."""
     nside = nside_of(holes)
     base = ducc0.healpix.Healpix_Base(nside, "RING")
-    step = min(5 + math.isqrt(int(hole_sizes(~holes, np.count_nonzero(holes)).max())), nside // 2)
+    step = min(5 + math.isqrt(int(hole_sizes(~holes, int(holes.sum())).max())), nside // 2)
     xyf = base.pix2xyf(np.flatnonzero(holes))
     xyf[:, :2] = (xyf[:, :2] + np.array([step, -step])) % nside
     moved = np.zeros_like(holes)
