@@ -82,7 +82,7 @@ def compare(
     regions = {"all": kept, "high_latitude": kept & high_latitude(nside)}
     if mask is not None:
         regions["mask"] = narrowed(kept, read_mask(mask, nside, stokes="QU" if polarized else "T"))
-    if reference.fwhm_arcmin is None and not polarized:
+    if reference.fwhm_arcmin is None:
         _require_same_beam(
             cleaned, theirs, regions["high_latitude"] if regions["high_latitude"].any() else kept, own_fwhm
         )
@@ -112,10 +112,10 @@ def compare(
 def _require_same_beam(cleaned: np.ndarray, theirs: np.ndarray, region: np.ndarray, fwhm_arcmin: float) -> None:
     """Refuse a reference whose response to the CMB falls or rises with ℓ against the cleaned map's."""
     lmax = 2 * nside_of(region)
-    weights, offsets = apodize(region, 3 * pixel_arcmin(nside_of(region)) / 60), Offsets(region)
+    weights, offsets = apodize(region, 3 * pixel_arcmin(nside_of(region)) / 60), Offsets(region, dipole=len(cleaned) == 1)
     ours, other = (analysis(offsets.remove(maps) * weights, lmax)[0] for maps in (cleaned, theirs))
     modes = 2 * np.arange(lmax + 1) + 1
-    edges = np.unique(np.geomspace(8, lmax, 10).astype(int))[:-1]
+    edges = np.unique(np.geomspace(min(8, lmax // 2), lmax, 10).astype(int))[:-1]
     own, cross, their_own = (
         np.add.reduceat(modes * cross_spectrum(a, b), edges) for a, b in ((ours, ours), (ours, other), (other, other))
     )
