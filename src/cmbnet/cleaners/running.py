@@ -63,5 +63,5 @@ def _finished(cleaned: Cleaned, observations: Observations, weights: np.ndarray,
     if fields == "T":
         remove_mean(cmb, kept)
     else:
-        cmb = with_level(cmb, observations.levels[:, rows], weights, kept)
+        cmb = with_level(cmb, observations.levels[:, rows], weights, kept, polarized=True)
     return replace(cleaned, cmb=cmb, kept=kept, sigma=sigma)

@@ -11,7 +11,7 @@ import numpy as np
 from cmbnet.ilc.harmonic import regress, with_floor
 from cmbnet.observations import BandMaps
 from cmbnet.observations.channels import Channels, quietest_band
-from cmbnet.sphere.levels import zero_levels
+from cmbnet.sphere.levels import stokes_levels
 from cmbnet.sphere.ordering import central_pixels
 from cmbnet.sphere.transforms import synthesis, truncate_alm
 
@@ -47,6 +47,9 @@ def level_weights(bands: BandMaps) -> np.ndarray:
     return weights / weights.sum() / (1 + excess**4)
 
 
-def with_level(cmb: np.ndarray, levels: np.ndarray, weights: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """A (stokes, pixel) map at the level that the bands' `levels` and `level_weights` give it; zero where not kept."""
-    return np.where(kept, cmb + (weights @ levels - zero_levels(cmb, kept))[:, None].astype(cmb.dtype), 0)
+def with_level(
+    cmb: np.ndarray, levels: np.ndarray, weights: np.ndarray, kept: np.ndarray, *, polarized: bool
+) -> np.ndarray:
+    """A (field, pixel) map at the level that the bands' `levels` and `level_weights` give it; zero where not kept."""
+    shift = weights @ levels - stokes_levels(cmb, kept, polarized=polarized)
+    return np.where(kept, cmb + shift[:, None].astype(cmb.dtype), 0)

@@ -73,16 +73,15 @@ def fit_needlets(
 
 def weight_bytes(lmax: int, n_bands: int) -> int:
     """The memory that the weights' tree needs, beyond that of the maps."""
-    rows, block = _geometry(lmax + 1)
-    return _TREE_COPIES * 8 * 2 * (rows // (block * _coarsening(n_bands))) ** 2 * n_bands**2
+    rows = _geometry(lmax + 1)[0] // _block(lmax + 1, n_bands)
+    return _TREE_COPIES * 8 * 2 * rows**2 * n_bands**2
 
 
 def _fit_window(
     start: np.ndarray, free: np.ndarray, spectra: np.ndarray, bands: BandMaps, window: np.ndarray, freedom: float
 ) -> Iterator[tuple[Needlet, np.ndarray]]:
     """The needlet of T, or those of E and B, each with its fields."""
-    rows, block = _geometry(window.size)
-    block *= _coarsening(len(free) + 1)
+    rows, block = _geometry(window.size)[0], _block(window.size, len(free) + 1)
     area = grid.kept_area(bands.kept, rows)
     if not area.any():
         return  # The patch is smaller than a cell: it has no modes this large.
@@ -101,13 +100,16 @@ def _fit_window(
             yield needlet, fields[1:]
 
 
-def _coarsening(n_bands: int) -> int:
-    """Each block holds a matrix of band × band. Wider blocks for many bands keep the memory in proportion to them."""
-    return 1 if n_bands <= 10 else 2 if n_bands <= 24 else 4
+def _block(n_ell: int, n_bands: int) -> int:
+    """The side of the blocks that share weights. Each holds band × band sums, so many bands get fewer blocks."""
+    rows, block = _geometry(n_ell)
+    while rows // block * n_bands > (960 if n_ell <= 384 else 1920) and rows // block % 2 == 0:
+        block *= 2
+    return block
 
 
 def _geometry(n_ell: int) -> tuple[int, int]:
-    """The rows of a grid that holds this many multipoles, and the side of the blocks that share weights."""
+    """The rows of a grid that holds this many multipoles, and the least side of its blocks."""
     block = 4 if n_ell <= 384 else 2 ** max(3, math.ceil(math.log2(n_ell / 192)))
     return 16 * block * math.ceil(n_ell / (16 * block)), block
 

@@ -67,7 +67,9 @@ def nulled_halves(
         # One CMB-free channel can't tell a source from dust. Each split finds its own, so their noises stay apart.
         if len(free) > 1:
             alm -= filter_alm(find_sources(free, source[:, 1:], half_power, searched), source_left)
-        halves.append(with_level(synthesis(alm, nside), mean.levels + sign * noise.levels, restoring, kept))
+        halves.append(
+            with_level(synthesis(alm, nside), mean.levels + sign * noise.levels, restoring, kept, polarized=True)
+        )
     return halves
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Instrument
 from cmbnet.sphere.holes import fill_cut
-from cmbnet.sphere.levels import zero_levels
+from cmbnet.sphere.levels import stokes_levels
 from cmbnet.sphere.transforms import analysis, nside_of, refine_alm
 
 
@@ -58,8 +58,8 @@ class BandMaps:
 
     @cached_property
     def levels(self) -> np.ndarray:
-        """(band, stokes): each map's mean over the kept sky that is farthest from the Galactic plane."""
-        return zero_levels(self.maps, self.kept)
+        """(band, stokes): each map's zero level."""
+        return stokes_levels(self.maps, self.kept, polarized=self.maps.shape[1] == 2)
 
     @cached_property
     def filled(self) -> np.ndarray:

@@ -112,7 +112,10 @@ def compare(
 def _require_same_beam(cleaned: np.ndarray, theirs: np.ndarray, region: np.ndarray, fwhm_arcmin: float) -> None:
     """Refuse a reference whose response to the CMB falls or rises with ℓ against the cleaned map's."""
     lmax = 2 * nside_of(region)
-    weights, offsets = apodize(region, 3 * pixel_arcmin(nside_of(region)) / 60), Offsets(region, dipole=len(cleaned) == 1)
+    weights, offsets = (
+        apodize(region, 3 * pixel_arcmin(nside_of(region)) / 60),
+        Offsets(region, dipole=len(cleaned) == 1),
+    )
     ours, other = (analysis(offsets.remove(maps) * weights, lmax)[0] for maps in (cleaned, theirs))
     modes = 2 * np.arange(lmax + 1) + 1
     edges = np.unique(np.geomspace(min(8, lmax // 2), lmax, 10).astype(int))[:-1]

@@ -20,6 +20,13 @@ def zero_levels(maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return np.mean(maps, axis=-1, dtype=np.float64, where=quiet_pixels(kept)).astype(maps.dtype)
 
 
+def stokes_levels(maps: np.ndarray, kept: np.ndarray, *, polarized: bool) -> np.ndarray:
+    """`zero_levels` for T, whose foregrounds only add. Those in Q and U have either sign, so all the kept sky counts."""
+    if not polarized:
+        return zero_levels(maps, kept)
+    return np.mean(maps, axis=-1, dtype=np.float64, where=kept).astype(maps.dtype)
+
+
 def remove_zero_levels(maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Shift each map to a mean of zero in its quiet pixels, and zero the pixels that aren't kept."""
     levelled = maps - zero_levels(maps, kept)[..., None]
