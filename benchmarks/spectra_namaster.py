@@ -46,6 +46,7 @@ def theory(nside):
 def agreement(python, nside):
     from cmbnet.sphere.layout import one_face
     from cmbnet.sphere.masks import galactic_mask
+    from cmbnet.sphere.offsets import Offsets
     from cmbnet.sphere.spectra import SpectrumEstimator
 
     lmax = 7 * nside // 4  # Above this, cmbnet leaves the polar caps out and NaMaster doesn't.
@@ -59,7 +60,8 @@ def agreement(python, nside):
             above = np.arange(lmax + 1, 3 * nside, estimator.edges[1] - 2)[1:-1]
             edges = np.concatenate([estimator.edges, above, [3 * nside]])
             with tempfile.TemporaryDirectory() as folder:
-                np.savez(Path(folder) / "given.npz", maps=maps, window=estimator.window, edges=edges)
+                levelled = Offsets(mask).remove(maps) if names == ["TT"] else maps  # as the estimator does
+                np.savez(Path(folder) / "given.npz", maps=levelled, window=estimator.window, edges=edges)
                 subprocess.run([python, "-I", __file__, "--worker", folder], check=True)
                 theirs = np.load(Path(folder) / "spectra.npy")[:, : ours.shape[1]]
             worst = np.abs(ours / theirs - 1)[:, estimator.ell > 50].max(axis=1)

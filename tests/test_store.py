@@ -18,9 +18,7 @@ from cmbnet.errors import CmbnetError
 from cmbnet.store import ArraySpec, Store
 
 ARRAYS = {"sky": ArraySpec((3, 4, 5), (2, 4, 3)), "zeros": ArraySpec((6,), (6,))}
-FORK = multiprocessing.get_context("fork")
-
-pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+SPAWN = multiprocessing.get_context("spawn")
 
 
 def make(index):
@@ -126,7 +124,7 @@ def fill_until_killed(path, fatal_write):
 
 @pytest.mark.parametrize("fatal_write", [0, 1, 2, 3, 6, 8, 22])
 def test_a_killed_fill_carries_on_to_the_same_bytes(whole, tmp_path, fatal_write):
-    process = FORK.Process(target=fill_until_killed, args=(tmp_path, fatal_write))
+    process = SPAWN.Process(target=fill_until_killed, args=(tmp_path, fatal_write))
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
@@ -135,20 +133,20 @@ def test_a_killed_fill_carries_on_to_the_same_bytes(whole, tmp_path, fatal_write
     assert content(new(tmp_path)) == content(whole)
 
 
-def test_concurrent_fills_share_the_items(whole, tmp_path):
-    both_building, built = FORK.Barrier(2, timeout=60), FORK.Array("i", 4)
-
+def fill_in_step(path, both_building, built):
     def make_in_step(index):
         built[index] += 1
         both_building.wait()
         return make(index)
 
-    def job():
-        store = new(tmp_path)
-        store.fill(make_in_step)
-        assert store.missing() == []
+    store = new(path)
+    store.fill(make_in_step)
+    assert store.missing() == []
 
-    processes = [FORK.Process(target=job) for _ in range(2)]
+
+def test_concurrent_fills_share_the_items(whole, tmp_path):
+    both_building, built = SPAWN.Barrier(2, timeout=60), SPAWN.Array("i", 4)
+    processes = [SPAWN.Process(target=fill_in_step, args=(tmp_path, both_building, built)) for _ in range(2)]
     for process in processes:
         process.start()
     for process in processes:
@@ -158,7 +156,7 @@ def test_concurrent_fills_share_the_items(whole, tmp_path):
     assert content(new(tmp_path)) == content(whole)
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["forkserver", "spawn"])
 def test_workers_can_read(whole, start):
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context(start)) as pool:
         np.testing.assert_array_equal(pool.submit(whole.read, "sky", 3).result(), make(3)["sky"])

@@ -21,7 +21,7 @@ def zero_levels(maps: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 
 def stokes_levels(maps: np.ndarray, kept: np.ndarray, *, polarized: bool) -> np.ndarray:
-    """`zero_levels` for T, whose foregrounds only add. Those in Q and U have either sign, so all the kept sky counts."""
+    """`zero_levels` for T, whose foregrounds only add. In Q and U they have either sign, so all the kept sky counts."""
     if not polarized:
         return zero_levels(maps, kept)
     return np.mean(maps, axis=-1, dtype=np.float64, where=kept).astype(maps.dtype)
