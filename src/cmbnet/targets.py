@@ -1,5 +1,6 @@
 """Building the parts that a user names by `_target_`. Never give this anything that was read from a checkpoint."""
 
+import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -24,14 +25,17 @@ def instantiate(spec: Mapping[str, Any], *args: Any, where: str, **kwargs: Any) 
         return hydra.utils.instantiate(
             dict(spec), *args, _convert_="all", _execution_whitelist_=list(_named(spec)), **kwargs
         )
-    except hydra.errors.InstantiationException as error:
+    except (hydra.errors.InstantiationException, ImportError, AttributeError, ValueError) as error:
         reason = " ".join(str(error.__cause__ or error).split())[:300]
         raise CmbnetError(f"{where}: {spec['_target_']} can't be built: {reason}") from error
 
 
 def _named(spec: Any) -> Iterator[str]:
+    """What Hydra may build: each `_target_`, as it is written and as it is defined, since torch.nn re-exports."""
     if isinstance(spec, Mapping):
-        yield from [spec["_target_"]] if isinstance(spec.get("_target_"), str) else []
+        if isinstance(name := spec.get("_target_"), str):
+            found = pkgutil.resolve_name(name)
+            yield from (name, f"{found.__module__}.{found.__qualname__}")
         spec = list(spec.values())
     for part in spec if isinstance(spec, list | tuple) else ():
         yield from _named(part)

@@ -103,7 +103,8 @@ def _fit_window(
 def _block(n_ell: int, n_bands: int) -> int:
     """The side of the blocks that share weights. Each holds band × band sums, so many bands get fewer blocks."""
     rows, block = _geometry(n_ell)
-    while rows // block * n_bands > (960 if n_ell <= 384 else 1920) and rows // block % 2 == 0:
+    most_rows = (960 if n_ell <= 384 else 1920) / n_bands * math.sqrt(min(16 / n_bands, 1))
+    while rows // block > most_rows and rows // block % 2 == 0:
         block *= 2
     return block
 
