@@ -34,11 +34,9 @@ FOUR, NINE = PLANCK.select(), PLANCK.select(PLANCK.names)
 ERROR = 0.02
 
 
-def simulated(instrument, nside, index, *, fields="T", seed=0, noise_level=1):
+def simulated(instrument, nside, index, *, noise_level=1, **settings):
     counts = {"train": 1, "val": 1, "test": 2}
-    survey = Survey(
-        instrument=instrument, nside=nside, fields=fields, skies=counts, seed=seed, noise={"level": noise_level}
-    )
+    survey = Survey(instrument=instrument, nside=nside, skies=counts, noise={"level": noise_level}, **settings)
     sky, truth = Simulator(survey).simulate("test", index)
     return sky + open_noise(survey, None).draw("test", index), truth
 

@@ -3,7 +3,7 @@
     python benchmarks/contention.py [--steps N] [OVERRIDE ...]
 
 The overrides are those of `cmbnet train`, such as model=unet5. cmbnet as it comes is compared with OMP_NUM_THREADS=1,
-and with torch's own two threads, which only the hybrid's shares replace. Nothing else should be running.
+and with torch's own two threads. Nothing else should be running.
 """
 
 import argparse
@@ -13,6 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
+
+from cmbnet.resources import keep_freed_memory, wait_briefly
 
 SHORT = ["trainer=cpu", "skies.train=2", "skies.val=1", "skies.test=2", "trainer.validations=1", "logger=none"]
 WARM_UP = 10
@@ -25,11 +27,13 @@ CONTENDERS = {
 
 def measure(steps, overrides, *, plain):
     """Steps a second in one run, whose second half has a busy process beside it."""
+    if not plain:
+        wait_briefly()
+
     from lightning.pytorch.callbacks import LambdaCallback, TQDMProgressBar
 
     from cmbnet.cleaners.networks.hybrid import HybridNetwork
     from cmbnet.cli.launch import compose_run
-    from cmbnet.resources import keep_freed_memory
     from cmbnet.training.fit import train
 
     times, busy = [], []

@@ -1,6 +1,8 @@
 """Run every timing benchmark, one after another. Keep the machine otherwise idle.
 
-python benchmarks/run.py [--score score.py [--reference FOLDER]]
+python benchmarks/run.py [OPTION ...]
+
+The options are for accuracy.py.
 """
 
 import argparse
@@ -13,15 +15,11 @@ import torch
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--score", help="for ilc.py, which is left out without it")
-    parser.add_argument("--reference", help="for ilc.py")
-    args = parser.parse_args()
+    _, for_accuracy = parser.parse_known_args()
     jobs = [["simulate.py"], ["simulate.py", "--fields", "QU", "--skies", "4", "--plain-skies", "2"]]
     jobs += [["train_step.py", "--only", "speed"], ["commands.py"]]
     jobs += [["reconstruct.py", "--nside", str(nside), "--maps", "100"] for nside in (64, 512, 2048)]
-    jobs.append(["predict_planck.py"])
-    if args.score:
-        jobs.append(["ilc.py", "--score", args.score, *(["--reference", args.reference] if args.reference else [])])
+    jobs += [["predict_planck.py"], ["accuracy.py", *for_accuracy], ["calibration.py", "time"], ["contention.py"]]
     if torch.cuda.is_available():
         jobs += [["train_step.py", "--device", "cuda", "--only", "speed"], ["gpu.py"]]
     failed = []

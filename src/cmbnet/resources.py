@@ -96,6 +96,14 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
+def wait_briefly() -> None:
+    """Make torch's threads soon sleep while they wait for each other. It must come before torch is imported.
+
+    By default they spin for milliseconds, on the core that the awaited thread needs if another program has the other.
+    """
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
+
 def _size(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:.{1 if n_bytes >= 1e9 else 3}f} GB"
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from cmbnet.cli.evaluate import Baselines, PairedSkies, evaluate_run
-from cmbnet.resources import keep_freed_memory
+from cmbnet.resources import keep_freed_memory, wait_briefly
 from cmbnet.settings import Settings
 from cmbnet.simulation.building import build_survey, describe
 from cmbnet.simulation.skies import require_room
@@ -35,6 +35,7 @@ def build_run(config: dict[str, Any]) -> Run:
 
 def run(config: dict[str, Any], out: Path) -> None:
     started = time.perf_counter()
+    wait_briefly()
     options = Options.parse({key: config[key] for key in Options.model_fields if key in config})
     settings, data_dir = build_run(config), options.data_dir
     labels, model = settings.labels, settings.model
