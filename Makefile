@@ -11,7 +11,9 @@ venv:
 
 .venv/.installed: pyproject.toml constraints.txt
 	@echo "Installing cmbnet and its libraries into .venv"
-	$(PIP) --editable '.[dev]'
+	$(PIP) --no-compile --editable '.[dev]'
+	@# pip would compile on one core, and the libraries' own tests too. A file that doesn't compile is no fault.
+	@.venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib 2>/dev/null || true
 	touch $@
 
 demo: install

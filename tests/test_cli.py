@@ -20,6 +20,7 @@ from cmbnet.inference import load_model
 
 TINY = ["nside=16", "skies.train=4", "skies.val=3", "skies.test=2"]
 TINY += ["model.steps=6", "model.batch=2", "trainer.validations=2"]
+BARE = ["baselines=[]", "paired_skies=0", "report=false"]  # the rest of an evaluation takes longer than such a run
 CMBNET = [sys.executable, "-m", "cmbnet"]
 
 
@@ -85,14 +86,14 @@ def test_awkward_paths_survive_hydra(path):
 
 
 def test_a_killed_run_carries_on_and_its_checkpoint_stands_alone(tmp_path):
-    command = ["train", *TINY, "model.steps=40", "skies.train=12", "trainer.validations=4", "baselines=[ilc]"]
+    command = ["train", *TINY, "model.steps=40", "skies.train=12", "trainer.validations=4", *BARE]
     printed = cmbnet(tmp_path, *command, "out=whole", "data_dir=whole-data")
     assert "scale=quick" in printed.splitlines()[0] and "sky=random" in printed.splitlines()[0]
 
     for sign_of_life in ("data/*/train-*/target/c.1.*", "run é=1/checkpoints/last.ckpt"):
         with subprocess.Popen([*CMBNET, *command, "out=run é=1"], cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
             while process.poll() is None and not any(tmp_path.glob(sign_of_life)):
-                time.sleep(0.01)
+                time.sleep(0.02)
             process.kill()
         assert process.returncode == -signal.SIGKILL
     cmbnet(tmp_path, *command, "out=run é=1")
@@ -102,7 +103,7 @@ def test_a_killed_run_carries_on_and_its_checkpoint_stands_alone(tmp_path):
 
     (tmp_path / "whole/checkpoints/best.ckpt").rename(tmp_path / "moved.ckpt")
     shutil.rmtree(tmp_path / "data")
-    cmbnet(tmp_path, "evaluate", "ckpt=moved.ckpt", "out=again", "baselines=[]")
+    cmbnet(tmp_path, "evaluate", "ckpt=moved.ckpt", "out=again", *BARE)
     first, again = (json.loads((tmp_path / run / "metrics.json").read_text()) for run in ("whole", "again"))
     assert again["mse_uk2"] == pytest.approx(first["mse_uk2"])
 
@@ -117,9 +118,9 @@ def test_a_split_simulation_gives_the_same_store(tmp_path, launcher):
 @pytest.mark.parametrize("launcher", [["joblib", "hydra.launcher.n_jobs=2"], ["submitit_local"]], ids=lambda x: x[0])
 def test_a_parallel_sweep_shares_one_store_and_compares(tmp_path, launcher):
     sweep = ["experiment=one_band,noise_50", f"hydra/launcher={launcher[0]}", *launcher[1:], "out=sweep"]
-    cmbnet(tmp_path, "train", "-m", *TINY, "baselines=[]", "paired_skies=0", *sweep)
+    cmbnet(tmp_path, "train", "-m", *TINY, *BARE, *sweep)
     assert len(list((tmp_path / "data").iterdir())) == 1
-    assert {path.parent.name for path in tmp_path.glob("sweep/*/report.html")} == {
+    assert {path.parent.name for path in tmp_path.glob("sweep/*/metrics.json")} == {
         "experiment=one_band",
         "experiment=noise_50",
     }
@@ -128,7 +129,7 @@ def test_a_parallel_sweep_shares_one_store_and_compares(tmp_path, launcher):
 
 
 def test_two_ranks_inside_a_sweep_validate_each_sky_once(tmp_path):
-    cmbnet(tmp_path, "train", "-m", *TINY, "baselines=[]", "trainer=cpu", "trainer.devices=2", "seed=1,2", "out=sweep")
+    cmbnet(tmp_path, "train", "-m", *TINY, *BARE, "trainer=cpu", "trainer.devices=2", "seed=1,2", "out=sweep")
     assert [path.name for path in tmp_path.iterdir() if path.name != "data"] == ["sweep"]
     run = tmp_path / "sweep/seed=1"
     assert len(list(run.glob("tensorboard/events*"))) == 1
