@@ -17,7 +17,7 @@ venv:
 	touch $@
 
 demo: install
-	.venv/bin/python train.py experiment=four_band
+	.venv/bin/python train.py experiment=four_band skies.train=64 skies.test=8 model.steps=2000
 
 test: install
 	.venv/bin/ruff check .

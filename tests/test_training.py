@@ -186,6 +186,16 @@ def test_sigterm_stops_spawned_ranks_at_one_saved_step(tmp_path, data_dir):
     assert not any(word in output for word in (b"Warning", b"deprecated", b"distributed", b"Traceback")), output
 
 
+def test_the_best_checkpoint_follows_the_loss_when_bright_pixels_raise_the_mse(tiny, data_dir, tmp_path):
+    def score(trainer, module):
+        module._sums = np.array([1 / trainer.global_step, trainer.global_step, 1])  # loss, squares, pixels
+
+    best = train(
+        tiny(*SMALL_UNET), tmp_path, data_dir=data_dir, callbacks=[LambdaCallback(on_validation_epoch_end=score)]
+    )
+    assert load_model(best).provenance["step"] == 6
+
+
 def test_a_moved_run_is_extended_on_the_longer_schedule_and_keeps_its_best(tiny, data_dir, tmp_path, finished):
     out, longer = finished(tmp_path), tiny(*SMALL_UNET, "model.steps=10", "logger=csv")
     best = (out / "checkpoints/best.ckpt").read_bytes()

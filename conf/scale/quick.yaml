@@ -1,4 +1,4 @@
-# Five minutes on two cores.
+# Minutes on two cores.
 nside: 128
 skies: {train: 128, val: 4, test: 16}
 skies_at_nside_128: ${scale.skies}
