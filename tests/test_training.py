@@ -186,9 +186,9 @@ def test_sigterm_stops_spawned_ranks_at_one_saved_step(tmp_path, data_dir):
     assert not any(word in output for word in (b"Warning", b"deprecated", b"distributed", b"Traceback")), output
 
 
-def test_the_best_checkpoint_follows_the_loss_when_bright_pixels_raise_the_mse(tiny, data_dir, tmp_path):
+def test_the_best_checkpoint_follows_the_typical_error_when_bright_pixels_raise_the_mse(tiny, data_dir, tmp_path):
     def score(trainer, module):
-        module._sums = np.array([1 / trainer.global_step, trainer.global_step, 1])  # loss, squares, pixels
+        module._sums = np.array([step := trainer.global_step, 1 / step, step, 1])  # loss, errors, squares, pixels
 
     best = train(
         tiny(*SMALL_UNET), tmp_path, data_dir=data_dir, callbacks=[LambdaCallback(on_validation_epoch_end=score)]

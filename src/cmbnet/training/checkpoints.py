@@ -45,20 +45,23 @@ class LastCheckpoint(_OneFile):
 
 
 class BestCheckpoint(_OneFile):
-    """The weights with the lowest validation loss. The MSE would let a few bright pixels pick half-trained ones."""
+    """The weights with the lowest mean absolute error in validation.
+
+    The MSE lets a few bright pixels pick half-trained weights, and the hybrid's loss moves with the errors it states.
+    """
 
     state_key = "Checkpoints"
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path, monitor="val/loss", save_weights_only=True)
+        super().__init__(path, monitor="val/mae_uk", save_weights_only=True)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"loss": math.inf if self.best_model_score is None else float(self.best_model_score)}
+        return {"mae": math.inf if self.best_model_score is None else float(self.best_model_score)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # The next validation makes another if the file was moved away, or was chosen by its MSE, as in format 2.
-        if Path(self.path).exists() and "loss" in state_dict:
-            self.best_model_score = self.kth_value = torch.tensor(state_dict["loss"])
+        if Path(self.path).exists() and "mae" in state_dict:
+            self.best_model_score = self.kth_value = torch.tensor(state_dict["mae"])
             self.best_model_path = self.kth_best_model_path = self.path
             self.best_k_models = {self.path: self.kth_value}
 

@@ -113,7 +113,7 @@ class Separator(lightning.LightningModule):
         return loss
 
     def on_validation_start(self) -> None:
-        self._sums = np.zeros(3)
+        self._sums = np.zeros(4)
 
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
         sky = batch_idx * self.trainer.world_size + self.global_rank
@@ -123,17 +123,19 @@ class Separator(lightning.LightningModule):
         tiles = self._shares.map(self._score, singles) if self._shares else [self._score(each) for each in singles]
         residual = torch.cat([residual for _, residual in tiles]).cpu().numpy()
         loss = sum(float(loss) for loss, _ in tiles)
-        self._sums += [loss, np.square(residual, dtype=float).sum(), int(self._pixels(batch))]
+        errors = np.abs(residual, dtype=float)
+        self._sums += [loss, errors.sum(), np.square(errors).sum(), int(self._pixels(batch))]
         if sky == 0:
             self.example = (batch["cmb"][:, self.network.wanted] * batch["kept"]).cpu().numpy(), residual
 
     def on_validation_epoch_end(self) -> None:
         own = torch.tensor(self._sums, dtype=torch.float32, device=self.device)  # Apple's GPUs have no float64
         sums: Any = self.trainer.strategy.reduce(own, reduce_op="sum")
-        loss, mse = (sums[:2] / sums[2]).tolist()
+        loss, mae, mse = (sums[:3] / sums[3]).tolist()
         self._require_finite(loss)
         self.log("val/mse_uk2", mse, prog_bar=True, sync_dist=True)
-        self.log_dict({"val/loss": loss, "val/best_ilc_mse_uk2": self._data.best_ilc_mse_uk2}, sync_dist=True)
+        others = {"val/loss": loss, "val/mae_uk": mae, "val/best_ilc_mse_uk2": self._data.best_ilc_mse_uk2}
+        self.log_dict(others, sync_dist=True)
         for scheduler in self._schedulers(on_plateau=True):
             scheduler.step(loss)
 
