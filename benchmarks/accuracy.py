@@ -42,7 +42,8 @@ def methods_for(instrument, run, *, peer):
     if run:
         methods["hybrid"] = partial(ours, model=load_model(run))
     if peer:
-        ghz, fwhm = zip(*((band.ghz, band.fwhm_arcmin) for band in instrument.bands), strict=True)
+        ghz = [band.ghz for band in instrument.bands]
+        fwhm = [instrument.smoothed_fwhm_arcmin or band.fwhm_arcmin for band in instrument.bands]
         methods["BROOM"] = lambda maps: broom_nilc(maps, ghz, fwhm, instrument.target_fwhm_arcmin)
     return methods
 
