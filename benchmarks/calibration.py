@@ -137,12 +137,16 @@ def timing(**_):
     ]:
         maps, _ = simulated(instrument, nside, 0, fields=fields)
         seconds = {False: [], True: []}
-        for calibrate in [False, True] * (3 if nside > 128 else 9):
+        for calibrate in [False, True] * (3 if nside > 128 else 15):
             start = time.perf_counter()
             clean(maps, instrument, calibrate=calibrate)
             seconds[calibrate].append(time.perf_counter() - start)
-        without, with_ = map(min, seconds.values())
-        rows.append([f"{fields}, {len(maps)} bands, Nside {nside}", without, with_, f"{with_ / without - 1:+.0%}"])
+        # Neighbouring runs meet the same load, so their ratio is steadier than either's best time.
+        without, with_ = seconds.values()
+        cost = np.median(np.divide(with_, without)) - 1
+        rows.append(
+            [f"{fields}, {len(maps)} bands, Nside {nside}", np.median(without), np.median(with_), f"{cost:+.0%}"]
+        )
     print(columns([f"nilc on {describe_cpu()}", "calibrate=False, s", "default, s", "cost"], rows))
 
 
