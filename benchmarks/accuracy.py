@@ -17,6 +17,7 @@ from broom_peer import broom_nilc
 from calibration import FOUR, simulated
 
 from cmbnet import clean, ilc, load_instrument, load_model
+from cmbnet.metrics.maps import high_latitude
 from cmbnet.report.text import columns
 from cmbnet.resources import describe_cpu
 
@@ -26,10 +27,6 @@ PYSM_SKIES = 3
 def mse(residual, region):
     """The mean square in a region, less its monopole and dipole there. healpy fits those, not the code under test."""
     return np.mean(hp.remove_dipole(np.where(region, residual.astype(float), hp.UNSEEN))[region] ** 2)
-
-
-def high_latitude(nside):
-    return np.abs(hp.pix2vec(nside, np.arange(12 * nside**2))[2]) > np.sin(np.radians(20))
 
 
 def methods_for(instrument, run, *, peer):
