@@ -228,7 +228,7 @@ def test_a_bandpass_sets_the_intensity_unit(tmp_path, load):
         ("", "not an instrument"),
         ("bands: [a: [", "line 1"),
         ("name: x", "must list the bands"),
-        ("base: plank", "choose from cmbs4, planck, wmap9"),
+        ("base: plank", "choose from cmbs4, litebird, planck, planck_ideal, so_lat, so_sat, wmap9"),
         ("base: planck\nbands: [150]", "band 150 needs"),
         (MINIMAL.replace("ghz: 90", "ghz: -90"), "band low: ghz=-90"),
         (MINIMAL.replace("ghz: 90", "ghz: 90, ghz: 95"), "ghz is given twice"),
