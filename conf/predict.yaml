@@ -8,6 +8,7 @@ defaults:
 maps: []  # HEALPix FITS files, one for each band, in the instrument's order; or a glob that matches them
 unit: null  # replaces the headers' unit: K_CMB, mK, uK_RJ, MJy/sr..., or a list with one for each map
 input_frame: null  # replaces the headers' frame: G, C (equatorial) or E (ecliptic)
+frame: galactic  # of the result; native keeps the maps' own, and rotates nothing
 mask: null  # the sky to clean: galactic, FILE or FILE:COLUMN
 halves: []  # [[first half's maps],[second half's maps]] or two globs, for a spectrum free of noise bias
 pixel_window: true  # false for simulations that sample the sky at pixel centres

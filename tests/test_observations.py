@@ -133,6 +133,12 @@ def test_maps_in_another_frame_are_refused_until_it_is_stated(plain, frame, name
             observe(given_maps, INSTRUMENT)
     with pytest.raises(CmbnetError, match="input_frame=G"):
         observe(MAPS, INSTRUMENT, input_frame=frame)
+    # Left in their frame, the maps are cleaned as if nothing were known of it, and the built-in mask is turned to it.
+    native = quickly(maps, input_frame=name, frame="native", mask="galactic")
+    assert np.mean(native.kept != (rotator.rotate_map_pixel(galactic_mask(NSIDE) * 1.0) > 0.5)) < 0.005
+    assert np.std((native.cmb - ilc.clean(maps, *BEAMS, method="hilc", mask=native.kept))[:, native.kept]) < 0.5
+    native.write(tmp_path / "cmb.out")
+    assert dict(hp.read_map(tmp_path / "cmb.out", h=True)[1])["COORDSYS"] == frame
     # Rotation is exact only well below the band limit.
     stated = quickly(tmp_path / "*.fits", input_frame=name).cmb
     assert error(hp.smoothing(stated[0] - plain.cmb[0], np.radians(2))[None], 0 * TRUTH) < 1

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from ducc0.healpix import ang2vec
 
+from cmbnet.observations.frames import rotation
 from cmbnet.observations.maps import BandMaps
 from cmbnet.sphere.ordering import pixel_vectors
 
@@ -33,7 +34,7 @@ def without_dipole[Maps: BandMaps](bands: Maps) -> Maps:
         return bands
     directions, values = pixel_vectors(bands.nside, pixels), bands.maps[:, 0, pixels].astype(float)
     directions -= directions.mean(axis=0)
-    dipole = _find(values, directions)
+    dipole = _find(values, directions, rotation("G", bands.frame) @ SOLAR_UK)
     if dipole is None:
         return bands
     pattern = directions @ dipole
@@ -52,8 +53,8 @@ def _spread(values: np.ndarray) -> np.ndarray:
     return 1.48 * np.median(np.abs(values - np.median(values, axis=-1, keepdims=True)), axis=-1)
 
 
-def _find(values: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
-    solar = directions @ SOLAR_UK
+def _find(values: np.ndarray, directions: np.ndarray, solar_uk: np.ndarray) -> np.ndarray | None:
+    solar = directions @ solar_uk
     wide = np.linalg.eigvalsh(np.cov(directions.T))[0] > _WIDE_SKY
     if not wide and solar.std() < _PLAIN_GRADIENT_UK:
         return None
@@ -62,10 +63,10 @@ def _find(values: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
     strength = np.std(fits @ design.T, axis=1) / (scatters + 1e-30)
     fits, enough = fits[:, 1:], min(2, len(fits))
     if not wide:  # a foreground's gradient could match it in one band, but not in two
-        return SOLAR_UK if np.sum((np.abs(fits[:, 0] - 1) < 0.25) & (strength > 1.5)) >= enough else None
-    from_solar = np.linalg.norm(fits - SOLAR_UK, axis=1) / np.linalg.norm(SOLAR_UK)
+        return solar_uk if np.sum((np.abs(fits[:, 0] - 1) < 0.25) & (strength > 1.5)) >= enough else None
+    from_solar = np.linalg.norm(fits - solar_uk, axis=1) / np.linalg.norm(solar_uk)
     if ((from_solar < 0.15) & (strength > 1.5)).any():
-        return SOLAR_UK
+        return solar_uk
     # One in another direction, as in maps of another frame, is the CMB's only if the bands agree on it.
     fit = fits[strength.argmax()]
     alike = np.sum(np.linalg.norm(fits - fit, axis=1) < 0.05 * np.linalg.norm(fit))

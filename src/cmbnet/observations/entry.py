@@ -11,14 +11,14 @@ from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Instrument
 from cmbnet.observations.copies import refuse_coarse_pixels, refuse_repeated_bands
 from cmbnet.observations.dipole import without_dipole
+from cmbnet.observations.frames import is_native, mask_in
 from cmbnet.observations.galaxy import CoarseSky
 from cmbnet.observations.maps import BandMaps, Observations
-from cmbnet.observations.sources import Maps, Units, native_nside, open_sources
+from cmbnet.observations.sources import Maps, Units, in_own_frame, native_nside, open_sources
 from cmbnet.observations.stated_beams import reconciled
 from cmbnet.resources import require_memory
 from cmbnet.sphere.arrays import as_maps, as_mask, with_data
 from cmbnet.sphere.fits import MapFile
-from cmbnet.sphere.masks import read_mask
 from cmbnet.sphere.resample import resample
 from cmbnet.sphere.transforms import nside_of
 from cmbnet.units import pixel_arcmin
@@ -30,7 +30,8 @@ class OpenedMaps:
     """One map for each band of `instrument.select()`, checked as far as that can be done without reading them.
 
     `nside` is by default the coarsest map's. `unit`, one for all or one for each, and `input_frame` replace what the
-    headers say; arrays are otherwise in µK_CMB and Galactic. `option` is what errors call the maps.
+    headers say; arrays are otherwise in µK_CMB and Galactic. They are rotated to Galactic coordinates unless `frame` is
+    "native". `option` is what errors call the maps.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class OpenedMaps:
         fields: str | None = None,
         unit: Units = None,
         input_frame: str | None = None,
+        frame: str = "galactic",
         option: str = "maps",
     ) -> None:
         if fields not in (None, "T", "Q", "U", "QU"):
@@ -49,6 +51,10 @@ class OpenedMaps:
         self.sources = open_sources(
             maps, instrument, nside=nside, fields=fields, unit=unit, frame=input_frame, option=option
         )
+        self.frame = "G"
+        """The one that the maps will be in once they are read."""
+        if is_native(frame):
+            self.sources, self.frame = in_own_frame(self.sources, option)
         first = self.sources[0]
         self.nside = first.nside
         self._n_stokes = len(first.columns if isinstance(first, MapFile) else first.values)
@@ -58,6 +64,10 @@ class OpenedMaps:
         self.instrument, self._windows = reconciled(instrument.select(), stated, 3 * self.nside - 1, spin)
         """With the beams that the maps will have once they are read."""
         self._depths = self.instrument.depths_uk_arcmin(spin=spin)
+
+    def mask(self, source: ArrayLike | str | Path) -> np.ndarray:
+        """A boolean map like the maps once they are read, from an array, "galactic", "FILE" or "FILE:COLUMN"."""
+        return mask_in(self.frame, source, self.nside, stokes=self.stokes)
 
     def read(self, *, pixel_window: bool = True) -> Observations:
         """Read one map at a time, so that only one is ever held at its full resolution, and check them together."""
@@ -78,7 +88,7 @@ class OpenedMaps:
                 "make PIXWIN and pixel_window= agree"
             )
         observations = Observations.of(
-            maps, self.instrument, kept, fields=self.fields, pixel_window=next(iter(windowed))
+            maps, self.instrument, kept, fields=self.fields, pixel_window=next(iter(windowed)), frame=self.frame
         )
         _check(observations)
         sky = CoarseSky(without_dipole(observations))
@@ -96,11 +106,12 @@ def observe(
     fields: str | None = None,
     unit: Units = None,
     input_frame: str | None = None,
+    frame: str = "galactic",
     pixel_window: bool = True,
 ) -> Observations:
     """`OpenedMaps`, read, within a `mask`: an array, "galactic", "FILE" or "FILE:COLUMN"."""
-    opened = OpenedMaps(maps, instrument, nside=nside, fields=fields, unit=unit, input_frame=input_frame)
-    kept = None if mask is None else read_mask(mask, opened.nside, stokes=opened.stokes)
+    opened = OpenedMaps(maps, instrument, nside=nside, fields=fields, unit=unit, input_frame=input_frame, frame=frame)
+    kept = None if mask is None else opened.mask(mask)
     observations = opened.read(pixel_window=pixel_window)
     return observations if kept is None else observations.within(kept)
 

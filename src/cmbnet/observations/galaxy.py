@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from cmbnet.errors import CmbnetError
+from cmbnet.observations.frames import rotation
 from cmbnet.observations.maps import Observations
 from cmbnet.sphere.ordering import coarse_sums, pixel_vectors
 
@@ -35,7 +36,8 @@ class CoarseSky:
         seen = counts > 0.5 * kept.size / counts.size
         maps = observations.maps
         sums = np.stack([coarse_sums(band if kept.all() else np.where(kept, band, 0), nside)[:, seen] for band in maps])
-        self._directions, self._fraction = pixel_vectors(nside)[seen], float(seen.mean())
+        self._directions = pixel_vectors(nside)[seen] @ rotation(observations.frame, "G").T
+        self._fraction = float(seen.mean())
         self._maps = sums / counts[seen]
         self._usable = seen.sum() >= _LEAST_PIXELS * (nside / _NSIDE) ** 2
         if self._usable:

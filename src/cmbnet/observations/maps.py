@@ -21,7 +21,7 @@ class BandMaps:
     """
 
     maps: np.ndarray
-    """(band, stokes, pixel): float32 in µK_CMB, RING order and Galactic coordinates; NaN where there are no data."""
+    """(band, stokes, pixel): float32 in µK_CMB, RING order and the `frame`; NaN where there are no data."""
     kept: np.ndarray
     """(pixel,): where the sky is to be cleaned. Every band has data there."""
     beams: np.ndarray
@@ -32,6 +32,8 @@ class BandMaps:
     """(band, 3) in µK: the dipole of the observer's motion, if the maps held it and it has been taken out."""
     uncertainty: float = field(default=0.0, kw_only=True)
     """The fractional error that calibration has left in a typical band, which weights mustn't exploit."""
+    frame: str = field(default="G", kw_only=True)
+    """G (Galactic), unless the maps were left in their own: C (equatorial) or E (ecliptic)."""
 
     @property
     def nside(self) -> int:
@@ -103,11 +105,12 @@ class Observations(BandMaps):
         *,
         fields: str | None = None,
         pixel_window: bool = False,
+        frame: str = "G",
     ) -> Self:
         """Maps that are known to be in order, such as cmbnet's own simulations. Others go through `observe`."""
         lmax, spin = 3 * nside_of(maps) - 1, 2 * (maps.shape[1] - 1)
         beams, target = instrument.beams(lmax, spin=spin), instrument.target_beam(lmax, spin=spin)
-        return cls(maps, kept, beams, target, instrument, fields or ("QU" if spin else "T"), pixel_window)
+        return cls(maps, kept, beams, target, instrument, fields or ("QU" if spin else "T"), pixel_window, frame=frame)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import glob
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Band, Instrument
 from cmbnet.instrument.matching import open_band_tables
 from cmbnet.io.tables import split_source
+from cmbnet.observations.frames import unrotated
 from cmbnet.sphere.arrays import as_maps, with_data
 from cmbnet.sphere.fits import MapFile, SkyMap, check_amplitude, frame_code, open_map, seems_nested, uk_cmb_per
 from cmbnet.sphere.resample import resample, resample_mask
@@ -62,6 +63,14 @@ def listed(maps: Maps, option: str = "maps") -> list[Any]:
 
 def native_nside(source: MapFile | MapArray) -> int:
     return source.table.nside if isinstance(source, MapFile) else nside_of(source.values)
+
+
+def in_own_frame(sources: Sequence[MapFile | MapArray], option: str) -> tuple[list[MapFile | MapArray], str]:
+    """The sources, to be read with no rotation, and the frame that they share."""
+    frames = sorted({source.table.frame if isinstance(source, MapFile) else source.frame for source in sources})
+    if len(frames) > 1:
+        raise CmbnetError(f"frame=native needs one frame, and {option} has {' and '.join(frames)}: leave frame= out")
+    return [unrotated(each) if isinstance(each, MapFile) else replace(each, frame="G") for each in sources], frames[0]
 
 
 def open_sources(

@@ -27,6 +27,7 @@ def predict(
     halves: Sequence[Maps] = (),
     unit: Units = None,
     input_frame: str | None = None,
+    frame: str = "galactic",
     pixel_window: bool = True,
     calibrate: bool = True,
 ) -> Prediction:
@@ -41,6 +42,7 @@ def predict(
     inputs = Inputs(
         maps, instrument, model=load_model(model) if isinstance(model, str | Path) else model, method=method,
         bands=bands, nside=nside, fields=fields, mask=mask, halves=halves, unit=unit, input_frame=input_frame,
+        frame=frame,
     )  # fmt: skip
     whole, splits = inputs.read(pixel_window=pixel_window, calibrate=calibrate)
     return prediction_of(inputs.cleaner, whole, splits, calibrate=calibrate)
@@ -71,4 +73,5 @@ def prediction_of(
         nulled_halves=tuple(nulled),
         calibration=outcome.calibration,
         dipole_removed=outcome.dipole_removed,
+        frame=whole.frame,
     )

@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from cmbnet.errors import CmbnetError
 from cmbnet.metrics.maps import high_latitude
 from cmbnet.observations.entry import Mask
+from cmbnet.observations.frames import mask_in, rotated_mask
 from cmbnet.prediction.power import Spectra, band_powers, narrowed
 from cmbnet.prediction.result import Prediction
 from cmbnet.sphere import beams
 from cmbnet.sphere.arrays import as_maps, with_data
 from cmbnet.sphere.fits import SkyMap, check_amplitude
-from cmbnet.sphere.masks import apodize, read_mask
+from cmbnet.sphere.masks import apodize
 from cmbnet.sphere.offsets import Offsets
 from cmbnet.sphere.resample import resample, resample_mask
 from cmbnet.sphere.spectra import cross_spectrum
@@ -54,9 +55,10 @@ class Comparison:
 def compare(
     prediction: Prediction, reference: SkyMap | ArrayLike, *, mask: Mask = None, spectra: bool = True
 ) -> Comparison:
-    """Compare with a map of T, or of Q and U, at any Nside. One that states no beam must have the cleaned map's.
+    """Compare with a map of T, or of Q and U, at any Nside in the prediction's frame.
 
-    `mask` gives a further region to score, and is where the spectra are taken.
+    One that states no beam must have the cleaned map's. `mask` gives a further region to score, and is where the
+    spectra are taken.
     """
     own_fwhm, polarized = prediction.instrument.target_fwhm_arcmin, prediction.fields != "T"
     if not isinstance(reference, SkyMap):
@@ -79,9 +81,9 @@ def compare(
             SkyMap(theirs, reference.valid, their_fwhm, reference.pixel_window),
         )
     )
-    regions = {"all": kept, "high_latitude": kept & high_latitude(nside)}
+    regions = {"all": kept, "high_latitude": kept & rotated_mask(high_latitude(nside), "G", prediction.frame)}
     if mask is not None:
-        regions["mask"] = narrowed(kept, read_mask(mask, nside, stokes="QU" if polarized else "T"))
+        regions["mask"] = narrowed(kept, mask_in(prediction.frame, mask, nside, stokes="QU" if polarized else "T"))
     if reference.fwhm_arcmin is None:
         _require_same_beam(
             cleaned, theirs, regions["high_latitude"] if regions["high_latitude"].any() else kept, own_fwhm

@@ -21,7 +21,6 @@ from cmbnet.observations.copies import refuse_shared_data
 from cmbnet.observations.dipole import without_dipole
 from cmbnet.observations.entry import Mask
 from cmbnet.observations.sources import Maps, Units, listed
-from cmbnet.sphere.masks import read_mask
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +46,7 @@ class Inputs:
         halves: Sequence[Maps] = (),
         unit: Units = None,
         input_frame: str | None = None,
+        frame: str = "galactic",
     ) -> None:
         if isinstance(halves, str | Path) or len(halves) not in (0, 2):
             raise CmbnetError("halves must be two sets of maps, each like the maps")
@@ -68,7 +68,7 @@ class Inputs:
 
         def opened(nside: int | None) -> dict[str, OpenedMaps]:
             options: dict[str, Any] = {"nside": nside, "fields": fields, "unit": unit, "input_frame": input_frame}
-            return {role: OpenedMaps(each, used, option=role, **options) for role, each in sets.items()}
+            return {role: OpenedMaps(each, used, frame=frame, option=role, **options) for role, each in sets.items()}
 
         self.opened = opened(nside)
         if nside is None:
@@ -81,15 +81,18 @@ class Inputs:
             self.opened = opened(nside)
         first, *others = self.opened.values()
         self.instrument, self.nside, self.stokes = first.instrument, first.nside, first.stokes
-        if any((other.instrument, other.stokes) != (self.instrument, self.stokes) for other in others):
-            raise CmbnetError("the maps and the halves differ in their fields or in the beams that their headers state")
+        self.frame, self.mask = first.frame, first.mask
+        if any((o.instrument, o.stokes, o.frame) != (self.instrument, self.stokes, self.frame) for o in others):
+            raise CmbnetError("the maps and the halves differ in their fields, their frames or their stated beams")
+        if model is not None and self.frame != "G":
+            raise CmbnetError("the model was trained in Galactic coordinates: leave frame= out, or use an ILC")
         if model is not None and self.instrument != used:
             raise CmbnetError(
                 "the maps' headers state much wider beams than the model was trained for: "
                 "give maps at the bands' own beams, or train a model for these"
             )
         self.masks = [] if model is None else [model.survey.kept()]
-        self.masks += [] if mask is None else [read_mask(mask, self.nside, stokes=self.stokes)]
+        self.masks += [] if mask is None else [self.mask(mask)]
         require_room(len(self.instrument.bands), len(self.stokes), self.nside, inputs=len(self.opened))
 
     def read(self, *, pixel_window: bool = True, calibrate: bool = True) -> tuple[Observations, list[Observations]]:

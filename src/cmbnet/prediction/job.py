@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from cmbnet.cleaners.ilc import Ilc
+from cmbnet.errors import CmbnetError
 from cmbnet.inference import load_model
+from cmbnet.observations.frames import unrotated
 from cmbnet.observations.sources import listed
 from cmbnet.prediction.cleaning import prediction_of
 from cmbnet.prediction.comparison import Comparison, compare
@@ -18,7 +20,6 @@ from cmbnet.prediction.power import Spectra, narrowed, spectra
 from cmbnet.prediction.result import Prediction
 from cmbnet.resources import describe_cpu, require_disk
 from cmbnet.sphere.fits import MapFile, SkyMap, open_map, open_table, stated_unit
-from cmbnet.sphere.masks import read_mask
 from cmbnet.sphere.resample import resample_mask
 
 logger = logging.getLogger(__name__)
@@ -47,13 +48,13 @@ class Job:
         for path in self._band_files:
             open_table(path, frame=options.input_frame)  # a mistyped path shouldn't wait for a model to load
         model = load_model(options.ckpt, network=options.network) if options.ckpt else None
-        keys = {"method", "bands", "nside", "fields", "mask", "halves", "unit", "input_frame"}
+        keys = {"method", "bands", "nside", "fields", "mask", "halves", "unit", "input_frame", "frame"}
         self._inputs = inputs = Inputs(
             options.maps or None, options.instrument, model=model, **options.model_dump(include=keys)
         )
         self._reference = self._open_reference(options.reference) if options.reference else None
         mask = options.analysis_mask
-        self._analysis_mask = read_mask(mask, inputs.nside, stokes=inputs.stokes) if mask else None
+        self._analysis_mask = inputs.mask(mask) if mask else None
         require_disk((8 * len(inputs.stokes) + 1) * 12 * inputs.nside**2 + 2e7, out, "the result")
 
     def paths(self) -> list[str]:
@@ -108,7 +109,7 @@ class Job:
         unit = options.reference_unit
         if not unit and isinstance(options.unit, str) and not stated_unit(table, next(iter(table.columns))):
             unit = options.unit
-        return open_map(
+        file = open_map(
             table,
             stokes=self._inputs.stokes,
             unit=unit,
@@ -116,6 +117,11 @@ class Job:
             nside=min(self._inputs.nside, table.nside),
             unit_option="reference_unit",
         )
+        if self._inputs.frame == "G":
+            return file
+        if file.table.frame != self._inputs.frame:
+            raise CmbnetError(f"{path} is in another frame than the maps, and frame=native rotates none: leave it out")
+        return unrotated(file)
 
     def _read_reference(self, file: MapFile) -> SkyMap:
         reference = file.read(pixel_window=self._options.pixel_window, noise_uk=20)
@@ -131,7 +137,10 @@ class Job:
         ]
         roles += [("reference", self._reference)] if self._reference else []
         return [
-            {"role": role, "path": str(f.table.path), "nside": f.table.nside, "unit": f.unit, "frame": f.table.frame}
-            | {"stated_fwhm_arcmin": f.fwhm_arcmin}
+            {"role": role, "path": str(f.table.path), "nside": f.table.nside, "unit": f.unit}
+            | {
+                "frame": f.table.frame if self._inputs.frame == "G" else self._inputs.frame,
+                "stated_fwhm_arcmin": f.fwhm_arcmin,
+            }
             for role, f in roles
         ]

@@ -19,6 +19,7 @@ class PredictOptions(Settings):
     halves: tuple[tuple[str, ...], ...] = ()
     pixel_window: bool = True
     input_frame: str | None = None
+    frame: Literal["galactic", "native"] = "galactic"
     calibrate: bool = True
     ckpt: str | None = None
     network: str | None = None

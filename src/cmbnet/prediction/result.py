@@ -38,6 +38,8 @@ class Prediction:
     calibration: Calibration = field(default_factory=Calibration)
     """How the bands agreed, and what they were corrected by."""
     dipole_removed: bool = False
+    frame: str = "G"
+    """G (Galactic), or with `frame="native"` the maps' own, which may be C (equatorial) or E (ecliptic)."""
 
     @property
     def cmb(self) -> np.ndarray:
@@ -62,6 +64,7 @@ class Prediction:
             "bands": list(self.instrument.names),
             "fields": self.fields,
             "nside": self.nside,
+            "frame": self.frame,
             "fwhm_arcmin": self.instrument.target_fwhm_arcmin,
             "pixel_window": self.pixel_window,
             "sky_fraction": float(self.kept.mean()),
@@ -113,6 +116,7 @@ class Prediction:
             valid=self.kept,
             fwhm_arcmin=self.instrument.target_fwhm_arcmin,
             pixel_window=self.pixel_window,
+            frame=self.frame,
             extra=extra,
             cards=provenance | dict(cards or {}),
         )
