@@ -9,7 +9,7 @@ from cmbnet.instrument.bands import Instrument
 from cmbnet.nets.settings import FirstStep
 from cmbnet.observations import Observations
 from cmbnet.observations.channels import Channels
-from cmbnet.sphere.levels import remove_zero_levels
+from cmbnet.sphere.levels import remove_zero_levels, zero_levels
 from cmbnet.sphere.transforms import ALIASED_STEP, analysis, mix_alm, synthesis
 
 _MAX_SHARPENING = 4.0  # beyond this a band is left blurrier than the target, since its noise would swamp the rest
@@ -44,12 +44,7 @@ class Frontend:
         """(channel, stokes, pixel), whatever the zero levels and the pixels that aren't kept are."""
         alm = observations.rough_alm if self._lean else observations.alm
         mixed = _mix(self.mixing, alm)
-        if self.band_limited:
-            channels = synthesis(mixed, self.nside)
-        else:
-            at_limit = self.mixing[..., -1:]
-            channels = np.tensordot(at_limit[..., 0].astype(np.float32), observations.filled, 1)
-            channels += synthesis(_mix(self.mixing - at_limit, alm), self.nside)
+        channels = self._synthesis(mixed, alm, observations)
         if len(alm) > 1:
             base, free = mixed[0], mixed[1:]
             start = subtract(base, free, pixel_weights(base, free, observations.uncertainty))
@@ -60,6 +55,19 @@ class Frontend:
                 # A foreground's alias has its spectrum, so the ILC has removed that too, and only the CMB's is left.
                 channels[0] += synthesis(ALIASED_STEP * (cleaned - analysis(ilc, self.lmax)), self.nside)
         return remove_zero_levels(channels, observations.kept)
+
+    def matched(self, observations: Observations) -> np.ndarray:
+        """(band, stokes, pixel): the base and the CMB-free maps alone, which are linear in the observed maps."""
+        channels = self._synthesis(_mix(self.mixing, observations.alm), observations.alm, observations)
+        return channels - zero_levels(channels, observations.kept)[..., None]
+
+    def _synthesis(self, mixed: np.ndarray, alm: np.ndarray, observations: Observations) -> np.ndarray:
+        if self.band_limited:
+            return synthesis(mixed, self.nside)
+        at_limit = self.mixing[..., -1:]
+        channels = np.tensordot(at_limit[..., 0].astype(np.float32), observations.filled, 1)
+        channels += synthesis(_mix(self.mixing - at_limit, alm), self.nside)
+        return channels
 
 
 def _mix(mixing: np.ndarray, alm: np.ndarray) -> np.ndarray:

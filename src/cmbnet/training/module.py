@@ -96,6 +96,7 @@ class Separator(lightning.LightningModule):
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
         recipe, step = self.run.model, self.global_step
         self._seed(step)
+        self.network.before_step(step / recipe.steps)
         self.log("train/lr", self.trainer.optimizers[0].param_groups[0]["lr"])
         for repeat in range(recipe.repeats):
             loss = self._backward(batch)

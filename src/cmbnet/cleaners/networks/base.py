@@ -84,6 +84,9 @@ class Network(nn.Module, ABC):
     def adapt(self, batches: Any, *, trained: bool) -> None:
         """Fit the scaling of the inputs to `training_batches`. What `trained` weights rely on is left as it is."""
 
+    def before_step(self, progress: float) -> None:
+        """Called before each training step, with the fraction of the run's steps that have been taken."""
+
     def _estimate(self, images: np.ndarray, kept: np.ndarray) -> list[Any]:
         """`forward` on the arrays of one example."""
         device = next(self.parameters()).device
