@@ -79,7 +79,9 @@ def test_a_format_2_checkpoint_still_gives_its_map(name):
 def test_a_format_2_run_carries_on_with_its_optimisers_state(tiny, data_dir, tmp_path):
     out = shutil.copytree(FIXTURES / "run-format-2", tmp_path / "run")
     before = read_checkpoint(out / "checkpoints/last.ckpt")
-    run = tiny("bands=[100,143,217]", "model.network.channels=[4]", "model.network.mixed_precision=false")
+    run = tiny(
+        "noise=white", "bands=[100,143,217]", "model.network.channels=[4]", "model.network.mixed_precision=false"
+    )
     train(run, out, data_dir=data_dir)
     after = read_checkpoint(out / "checkpoints/last.ckpt")
     assert (before["cmbnet"]["step"], after["cmbnet"]["step"], after["global_step"]) == (3, 6, 6)

@@ -87,10 +87,10 @@ def test_every_random_galaxy_is_positive_finite_and_partly_polarized(key):
 
 
 def test_optional_components_are_in_their_share_of_skies_and_never_in_the_fixed_one():
-    drawn = [priors.draw(key) for key in range(150)]
-    for name in ("co", "second_dust", "radio_sources"):
-        share = np.mean([sky[name].present for sky in drawn])
-        assert share == pytest.approx(priors.PRIORS[name]["present"].probability, abs=0.12)
+    shares = {"co": 0.7, "second_dust": 0.35, "radio_sources": 0.85, "dusty_sources": 0.83, "cib": 0.83, "tsz": 0.83}
+    present = np.array([[sky[name].present for name in shares] for sky in map(priors.draw, range(150))])
+    np.testing.assert_allclose(present.mean(axis=0), list(shares.values()), atol=0.12)
+    assert np.mean(~np.delete(present, 1, axis=1).any(axis=1)) == pytest.approx(0.12, abs=0.06)
     assert set(by_name(builtin.fixed_galaxy(8))) == {"dust", "synchrotron", "free-free", "spinning dust"}
 
 

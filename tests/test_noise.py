@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.files import load_instrument
 from cmbnet.settings import digest
-from cmbnet.simulation.noise import load_noise, open_noise
+from cmbnet.simulation.noise import load_noise, noise_of, open_noise
 from cmbnet.simulation.noise_folder import realisations_of
 from cmbnet.simulation.survey import Survey
 from cmbnet.store import ArraySpec, Store
@@ -24,12 +24,11 @@ made = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("stand_ins.
 ARCMIN = np.radians(1 / 60)
 
 
-def survey(noise=None, *, instrument="planck", nside=32, bands=("143", "217"), fields="T"):
+def survey(noise=None, *, instrument="planck", nside=32, bands=("143", "217"), fields="T", sky="fixed"):
     observed = load_instrument(instrument).select(bands)
     noise = load_noise(noise or {}, observed, nside, stokes=fields)
-    built = Survey(
-        instrument=observed, nside=nside, fields=fields, noise=noise, skies={"train": 1, "val": 1, "test": 2}
-    )
+    skies = {"train": 1, "val": 1, "test": 2}
+    built = Survey(instrument=observed, nside=nside, fields=fields, noise=noise, sky={"kind": sky}, skies=skies)
     return Survey.parse(built.plain())
 
 
@@ -194,7 +193,7 @@ def test_knees_apply_with_maps_of_depth_and_by_default(tmp_path):
         source = open_noise(survey(config, instrument=mine, bands=None), tmp_path)
         ratio = mean_spectrum(source, 0)[ell] / ((20 * ARCMIN) ** 2 * (1 + (knee / ell) ** 2))
         np.testing.assert_allclose(ratio.reshape(3, -1).mean(axis=1), 1, atol=0.05)
-    assert survey({"kind": "instrument"}).noise == survey({"kind": "white"}).noise
+    assert noise_of(survey({"kind": "instrument"})) == survey({"kind": "white"}).noise
 
 
 @pytest.mark.parametrize(

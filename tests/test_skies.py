@@ -22,7 +22,8 @@ from cmbnet.sphere.packed import PackedMap
 def test_each_band_holds_the_target_cmb_through_its_own_beam(fields):
     measured = np.exp(-np.arange(40) / 15)
     observing = instrument(band(100, 500), band(143, beam=measured))
-    sky, target = Simulator(survey(instrument=observing, nside=32, fields=fields)).cmb("val", 0)
+    exact = survey(instrument=observing, nside=32, fields=fields, sky={"instrument_errors": False})
+    sky, target = Simulator(exact).cmb("val", 0)
 
     def alm(maps):
         maps = np.vstack([np.zeros_like(maps[0]), maps]) if fields == "QU" else maps[0]
@@ -91,6 +92,7 @@ def test_a_store_is_named_by_exactly_what_determines_it(tmp_path, monkeypatch):
         {"bands": ("30",)},
         {"region": {"face": 0}},
         {"region": {"footprint": north}},
+        {"sky": {"instrument_errors": False}},
         {"sky": {"kind": "fixed"}},
         {"sky": {"kind": "fixed"}, "randomization": {"exponent": "none"}},
         {"instrument": TOY.replace(target_fwhm_arcmin=100)},

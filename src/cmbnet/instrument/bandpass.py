@@ -1,18 +1,18 @@
 """What a band reads, in µK_CMB, from a source with a given spectrum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from cmbnet.instrument.bands import Band
+from cmbnet.instrument.bands import NO_CMB_GHZ, Band
 from cmbnet.units import H_OVER_K_K_PER_GHZ, cmb_per_rj
 
 # A band without a bandpass takes in the lines within this fraction of its frequency, as Planck's 100 GHz does CO.
 LINE_REACH = 0.17
 _LIGHT_KM_S = 299792.458
-_TOLERANCE = 1e-5  # of the quadrature, on the steepest spectra
+_TOLERANCE = 1e-4  # of the quadrature, on the steepest spectra
 _MAX_NODES = 16
 
 
@@ -23,6 +23,22 @@ class Passband:
     band: Band
     ghz: np.ndarray
     weights: np.ndarray
+    shift: float = 1.0
+    """The factor by which these frequencies are off the band's stated ones,"""
+    recalibration: float = 1.0
+    """and that by which the weights had to change for it."""
+
+    def shifted(self, factor: float) -> Self:
+        """The band with all its frequencies multiplied, and calibrated on the CMB again."""
+        before, after = (self.weights @ (1 / cmb_per_rj(np.minimum(self.ghz * x, NO_CMB_GHZ))) for x in (1, factor))
+        change = float(before / after)
+        return replace(
+            self,
+            ghz=self.ghz * factor,
+            weights=self.weights * change,
+            shift=self.shift * factor,
+            recalibration=self.recalibration * change,
+        )
 
     def continuum(self, uk_rj: Callable[[float], Any]) -> Any:
         """µK_CMB from a smooth spectrum, which may give a map for each frequency."""
@@ -31,12 +47,13 @@ class Passband:
 
     def line(self, ghz: float) -> float:
         """µK_CMB per K km/s of a narrow line (Planck 2013 IX, section 3.2)."""
+        ghz /= self.shift
         if self.band.bandpass is None:
             inside = abs(ghz / self.band.ghz - 1) < LINE_REACH
             per_ghz = inside * cmb_per_rj(self.band.ghz) / (2 * LINE_REACH * self.band.ghz)
         else:
             per_ghz = np.interp(ghz, *self.band.weights_per_ghz(), left=0, right=0)
-        return float(1e6 * per_ghz * ghz / _LIGHT_KM_S)
+        return float(1e6 * self.recalibration * per_ghz * ghz / _LIGHT_KM_S)
 
 
 def passband(band: Band) -> Passband:

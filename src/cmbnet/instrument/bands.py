@@ -10,7 +10,7 @@ from cmbnet.settings import Settings
 from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.units import cmb_per_rj, mjy_sr_per_k_cmb, mjy_sr_per_k_rj
 
-_NO_CMB_GHZ = 1e4  # the CMB has long vanished here, and beyond it the conversion overflows
+NO_CMB_GHZ = 1e4  # the CMB has long vanished here, and beyond it the conversion overflows
 
 
 class Band(Settings):
@@ -55,7 +55,7 @@ class Band(Settings):
         """
         ghz, transmission = np.array(sorted(self.bandpass or (), key=lambda sample: sample[0])).reshape(-1, 2).T
         power = transmission * ghz**2
-        calibration = np.trapezoid(power / cmb_per_rj(np.minimum(ghz, _NO_CMB_GHZ)), ghz)
+        calibration = np.trapezoid(power / cmb_per_rj(np.minimum(ghz, NO_CMB_GHZ)), ghz)
         if not calibration > 0:
             raise CmbnetError(f"band {self.name}'s bandpass has no width: give two or more frequencies, or none")
         return ghz, power / calibration

@@ -1,5 +1,7 @@
 """Instrument noise: its settings, and Gaussian draws of it."""
 
+import math
+from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -7,8 +9,14 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from cmbnet.instrument.bands import Band
 from cmbnet.settings import Settings
+from cmbnet.sphere.ordering import pixel_vectors
 from cmbnet.sphere.packed import PackedMap
 from cmbnet.sphere.transforms import analysis, filter_alm, nside_of, synthesis, white_alm
+
+_ECLIPTIC_POLE = (-0.0965, 0.8623, 0.4972)  # in Galactic coordinates
+_PRECESSION_DEG = 8
+_EVEN_SHARE = 0.15  # of random scans
+_STRIPES = 48  # the most cycles of depth around a random scan's axis
 
 
 class Noise(Settings):
@@ -49,10 +57,42 @@ def scan_pattern(nside: int) -> np.ndarray:
     Such circles cross a point in proportion to 1 / cos(ecliptic latitude). Precession of the spin axis spreads the
     pile-up at the poles over about 8°.
     """
-    from cmbnet.sphere.resample import angles_in
+    return _relative_rms(_pile_up(np.array(_ECLIPTIC_POLE, np.float32) @ _directions(nside), _PRECESSION_DEG))
 
-    variance = np.hypot(np.sin(angles_in("E", nside)[0]), np.sin(np.radians(8)))
-    return np.sqrt(variance / variance.mean()).astype(np.float32)
+
+def random_scan_pattern(nside: int, rng: np.random.Generator) -> np.ndarray:
+    """A relative rms of mean square 1, from even to more uneven than Planck's. It is one pattern at any Nside.
+
+    Half of the scans turn about the ecliptic's axis, and the rest about any. Some of their circles were repeated more
+    than others, which leaves stripes from pole to pole.
+    """
+    if rng.random() < _EVEN_SHARE:
+        return np.ones(12 * nside**2, np.float32)
+    axes = rng.standard_normal((3, 3))
+    if rng.random() < 0.5:
+        axes[:, 0] = _ECLIPTIC_POLE
+    along, x, y = np.linalg.qr(axes)[0].T.astype(np.float32) @ _directions(nside)
+    strength, precession_deg = rng.uniform(0.2, 1.3), rng.uniform(3, 25)
+    cycles = rng.standard_normal(2 * _STRIPES).view(complex) / np.arange(1, _STRIPES + 1) ** rng.uniform(0.5, 1.5)
+    stripes = np.fft.irfft(np.r_[0, cycles], 4096)
+    stripes = np.exp(rng.uniform(0, 0.3) * stripes / stripes.std(), dtype=np.float32)
+    circle = (np.arctan2(y, x) * (stripes.size / (2 * np.pi)) + stripes.size).astype(np.int32)
+    return _relative_rms((_pile_up(along, precession_deg) * stripes.take(circle, mode="wrap")) ** strength)
+
+
+@lru_cache(maxsize=1)
+def _directions(nside: int) -> np.ndarray:
+    """(3, pixel)"""
+    return np.ascontiguousarray(pixel_vectors(nside).T, np.float32)
+
+
+def _pile_up(along_axis: np.ndarray, precession_deg: float) -> np.ndarray:
+    """The variance, up to a factor, at each cosine of the angle from the scan's axis."""
+    return np.sqrt(1 + math.sin(math.radians(precession_deg)) ** 2 - along_axis**2)
+
+
+def _relative_rms(variance: np.ndarray) -> np.ndarray:
+    return np.sqrt(variance / float(variance.mean(dtype=float)))
 
 
 def unit_noise(

@@ -12,7 +12,7 @@ from cmbnet.instrument.files import load_instrument
 from cmbnet.instrument.noise import Noise
 from cmbnet.settings import Settings
 from cmbnet.simulation.folder import listing
-from cmbnet.simulation.noise import load_noise
+from cmbnet.simulation.noise import load_noise, noise_of
 from cmbnet.simulation.survey import Counts, Nside, Region, Survey
 from cmbnet.sky.settings import AddedComponent, Randomization, Sky
 from cmbnet.sphere.packed import PackedMap
@@ -67,6 +67,7 @@ def build_survey(config: Mapping[str, Any]) -> Survey:
         mask=None if options.mask in (None, "none") else _mask(str(options.mask), survey),
         noise=load_noise(config["noise"], survey.observed, survey.nside, stokes=survey.stokes),
     )
+    survey = survey.replace(noise=noise_of(survey))
     if survey.mask is not None and not survey.kept().any():
         raise CmbnetError(f"mask={options.mask} leaves nothing of region={options.region}")
     return with_folder(survey) if survey.sky.kind == "folder" else survey
@@ -88,7 +89,7 @@ def with_folder(survey: Survey) -> Survey:
     """A survey of `sky=folder` with its skies divided, and with what one of them shows: its patch, beam and noise."""
     asked = survey.sky.noisy
     survey = _inspected(survey if survey.sky.listing else _divided(survey, survey.skies.plain()), may_crop=True)
-    if asked is None and survey.sky.noisy and survey.noise.level and survey.noise != Noise():
+    if asked is None and survey.sky.noisy and survey.noise.level and noise_of(survey) != Noise():
         raise CmbnetError(
             f"the skies of {survey.sky.folder} may hold noise already, and noise= asks for some: "
             "give sky.noisy=false to add it, or sky.noisy=true if it describes the noise that they hold"

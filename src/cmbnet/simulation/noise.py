@@ -1,7 +1,7 @@
 """The noise of a survey, drawn afresh or taken from stored realisations."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -9,10 +9,11 @@ import numpy as np
 from pydantic import model_validator
 
 from cmbnet.errors import CmbnetError
-from cmbnet.instrument.bands import Band, Instrument
+from cmbnet.instrument.bands import Instrument
 from cmbnet.instrument.files import load_instrument
 from cmbnet.instrument.noise import Noise, scan_pattern, smooth_noise, unit_noise
 from cmbnet.rng import generator
+from cmbnet.simulation import systematics
 from cmbnet.simulation.survey import Nside, Survey
 from cmbnet.sphere.ordering import regrade
 from cmbnet.sphere.packed import PackedMap
@@ -31,10 +32,13 @@ _OPTIONS_OF = {
 class NoiseSource(Protocol):
     @property
     def pixel_sigma(self) -> np.ndarray | None:
-        """The rms, broadcastable to (band, stokes, pixel), if the noise is independent between pixels; else None."""
+        """The rms, broadcastable to (band, stokes, pixel), if pixels are independent and skies alike; else None."""
 
     def draw(self, split: str, index: int, draw: int = 0) -> np.ndarray:
-        """(band, stokes, pixel) in µK_CMB. A band's noise doesn't depend on which other bands are used."""
+        """(band, stokes, pixel) in µK_CMB. A band's noise doesn't depend on which other bands are used.
+
+        All draws of one sky have the same depth pattern and spectrum.
+        """
 
 
 def load_noise(config: Mapping[str, Any], instrument: Instrument, nside: int, *, stokes: str = "T") -> Noise:
@@ -45,11 +49,9 @@ def load_noise(config: Mapping[str, Any], instrument: Instrument, nside: int, *,
     noise = Noise.parse(options.model_dump(exclude={"maps", "max_nside"}, exclude_unset=True), where="noise")
     if noise.folder:
         return noise.replace(folder=str(Path(noise.folder).expanduser().absolute()))
-    if noise.kind == "instrument" and noise.ell_knee is None and not any(map(_has_own_knee, bands)):
-        noise = noise.replace(kind="white")
     if noise.kind in ("variance", "hits"):
         noise = noise.replace(depths=_read_depths(options, instrument, nside, stokes), band_knees=True)
-    if not any(map(noise.knee, bands)):
+    if not any(map(_steady(noise, instrument.select()).knee, bands)):
         if noise.alpha is not None:
             raise CmbnetError("noise.alpha has no effect without a knee: give noise.ell_knee=, or leave it out")
         if noise.kind == "one_over_f" and noise.ell_knee is None:
@@ -76,10 +78,25 @@ class _Options(Noise):
         return self
 
 
-def _has_own_knee(band: Band) -> bool:
-    """Planck is simulated with white noise unless more is asked for, as in Wang et al. 2022."""
-    planck = {(each.name, each.ell_knee, each.alpha) for each in load_instrument("planck").bands}
-    return bool(band.ell_knee) and (band.name, band.ell_knee, band.alpha) not in planck
+def noise_of(survey: Survey) -> Noise:
+    """The survey's settings, as `white` where that is all that `instrument` comes to with its sky."""
+    return survey.noise if survey.sky.kind == "random" else _steady(survey.noise, survey.observed)
+
+
+def _steady(noise: Noise, instrument: Instrument) -> Noise:
+    """On a template, Planck is simulated with white noise unless more is asked for, as in Wang et al. 2022."""
+    if noise.kind != "instrument" or noise.ell_knee is not None:
+        return noise
+    return noise if _knees(instrument) - _planck_knees() else noise.replace(kind="white")
+
+
+def _knees(instrument: Instrument) -> set[tuple[str, float, float]]:
+    return {(band.name, band.ell_knee, band.alpha) for band in instrument.bands if band.ell_knee}
+
+
+@cache
+def _planck_knees() -> set[tuple[str, float, float]]:
+    return _knees(load_instrument("planck_ideal"))
 
 
 def _read_depths(options: _Options, instrument: Instrument, nside: int, stokes: str) -> dict[str, list[PackedMap]]:
@@ -131,7 +148,8 @@ class GaussianNoise:
     """Noise that is independent between bands and between Q and U, with a depth that may vary over the sky."""
 
     def __init__(self, survey: Survey) -> None:
-        self._survey, self._instrument = survey, survey.observed
+        self._survey, self._instrument = survey.replace(noise=noise_of(survey)), survey.observed
+        self._varies = survey.noise.kind == "instrument" and survey.sky.kind == "random"
         unmapped = [name for name in self._instrument.names if name not in survey.noise.depths]
         if survey.noise.kind in ("variance", "hits") and unmapped:
             raise CmbnetError(f"noise={survey.noise.kind} has no map for band {unmapped[0]}: add it to noise.maps")
@@ -139,7 +157,7 @@ class GaussianNoise:
     @property
     def pixel_sigma(self) -> np.ndarray | None:
         correlated = self._instrument.smoothed_fwhm_arcmin or any(map(self._survey.noise.knee, self._instrument.bands))
-        return None if correlated and self._survey.noise.level else self._sigma
+        return None if (correlated or self._varies) and self._survey.noise.level else self._sigma
 
     def draw(self, split: str, index: int, draw: int = 0) -> np.ndarray:
         survey, instrument = self._survey, self._instrument
@@ -147,10 +165,14 @@ class GaussianNoise:
         if not survey.noise.level:
             return maps
         windows = instrument.noise_windows(survey.lmax, spin=survey.spin)
+        pattern = systematics.scan(survey.seed, split, index, survey.nside) if self._varies else 1
         for out, band, sigma, window in zip(maps, instrument.bands, self._sigma, windows, strict=True):
             rng = generator(survey.seed, f"{split}/noise/{band.name}", index, draw)
-            knee, alpha = survey.noise.knee(band), survey.noise.alpha or band.alpha
-            np.multiply(unit_noise(survey.nside, len(out), rng, ell_knee=knee, alpha=alpha), sigma, out=out)
+            knee, alpha = survey.noise.knee(band), band.alpha
+            if self._varies and survey.noise.ell_knee is None:
+                knee, alpha = systematics.one_over_f(survey.seed, split, index, band)
+            unit = unit_noise(survey.nside, len(out), rng, ell_knee=knee, alpha=survey.noise.alpha or alpha)
+            np.multiply(unit, sigma * pattern, out=out)
             if instrument.smoothed_fwhm_arcmin:
                 out[:] = smooth_noise(out, window)
         return maps

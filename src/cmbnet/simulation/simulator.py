@@ -10,16 +10,17 @@ from cmbnet.instrument.bands import Instrument
 from cmbnet.resources import require_memory
 from cmbnet.rng import generator
 from cmbnet.simulation.survey import Split, Survey
+from cmbnet.simulation.systematics import band_errors
 from cmbnet.sky.cmb import Cosmology, draw_cosmology, realisation, spectra
 from cmbnet.sky.components import Component
 from cmbnet.sky.galaxy import Galaxies
 from cmbnet.sphere.transforms import filter_alm, synthesis
 
-VERSION = 4
+VERSION = 5
 """Part of every store's name. Raise it with any change to the code that changes a simulated map."""
 
 # Peak memory, in float32 maps per Stokes parameter.
-_WORKING_MAPS = 32
+_WORKING_MAPS = 40
 _MAPS_PER_BAND = 2
 _SERIES_MAPS_PER_BAND = 8
 
@@ -43,16 +44,16 @@ class Simulator:
         self._target_beam = instrument.target_beam(survey.lmax, spin=survey.spin)
 
     def simulate(self, split: Split, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """The CMB and the Galaxy in each band (band, stokes, pixel), and the CMB at the target beam (stokes, pixel)."""
+        """The CMB and foregrounds in each band (band, stokes, pixel); the CMB at the target beam (stokes, pixel)."""
         return self._observe(split, index, self._galaxies.in_bands(self._galaxy_key(split, index)))
 
     def cmb(self, split: Split, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """Like `simulate`, without the Galaxy."""
+        """Like `simulate`, without the foregrounds. The bands have the same errors in gain and beam."""
         return self._observe(split, index, lambda band: 0)
 
     def foregrounds(self, split: Split, index: int) -> np.ndarray:
         """The bands of `simulate`, without the CMB."""
-        return self._in_bands(self._galaxies.in_bands(self._galaxy_key(split, index)))
+        return self._in_bands(split, index, self._galaxies.in_bands(self._galaxy_key(split, index)))
 
     def cosmology(self, split: Split, index: int) -> Cosmology:
         """The parameters of that sky's CMB."""
@@ -76,11 +77,15 @@ class Simulator:
             raise CmbnetError(f"the skies of {survey.sky.folder} are not simulated: read them with open_skies")
         cl = spectra(self.cosmology(split, index), survey.lmax)
         cmb_alm = realisation(cl, self._rng(split, "cmb", index), spin=survey.spin)
-        sky = self._in_bands(lambda band: cmb_alm + foreground_alm(band))
+        sky = self._in_bands(split, index, lambda band: cmb_alm + foreground_alm(band))
         return sky, synthesis(filter_alm(cmb_alm, self._target_beam), survey.nside)
 
-    def _in_bands(self, alm: Callable[[Passband], np.ndarray]) -> np.ndarray:
-        sky = np.empty((len(self._passbands), *self._shape), np.float32)
+    def _in_bands(self, split: Split, index: int, alm: Callable[[Passband], np.ndarray]) -> np.ndarray:
+        survey, sky = self.survey, np.empty((len(self._passbands), *self._shape), np.float32)
         for maps, band, beam in zip(sky, self._passbands, self._beams, strict=True):
-            maps[:] = synthesis(filter_alm(alm(band), beam), self.survey.nside)
+            if survey.sky.has_errors:
+                errors = band_errors(survey.seed, split, index, band.band)
+                beam = beam * errors.window(band.band.optical_beam(survey.lmax, spin=survey.spin))
+                band = band.shifted(errors.frequency)
+            maps[:] = synthesis(filter_alm(alm(band), beam), survey.nside)
         return sky

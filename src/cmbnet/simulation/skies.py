@@ -142,6 +142,8 @@ def _recipe(survey: Survey, data_dir: Path, recheck: bool) -> dict[str, Any]:
         "region": survey.region.face if footprint is None else digest(np.packbits(footprint.unpack()).tobytes().hex()),
         "galaxy": galaxy.recipe(survey.sky, survey.randomization, survey.nside, passbands, data_dir, recheck=recheck),
     }
+    if survey.sky.has_errors:
+        recipe["errors"] = [[band.name, _beam(band, survey.spin)] for band in instrument.bands]
     if survey.sky.kind == "folder":
         recipe["folder"] = conversion.options(survey) | {"mjy_sr_per_k": [b.mjy_sr_per_k for b in instrument.bands]}
         recipe["seed"] = survey.seed if survey.sky.components else None

@@ -11,6 +11,7 @@ from cmbnet.rng import generator
 from cmbnet.sky import fields, priors
 from cmbnet.sky.compact import MIN_SIGMA_PIXELS, compact_components
 from cmbnet.sky.components import Component, Continuum, co_lines, curved, spinning_dust
+from cmbnet.sky.fields import mix
 from cmbnet.sphere.transforms import filter_alm, synthesis
 from cmbnet.units import pixel_arcmin
 
@@ -36,10 +37,6 @@ def _coordinates(nside: int) -> tuple[np.ndarray, np.ndarray]:
     return ((phi + np.pi) % (2 * np.pi) - np.pi).astype(np.float32), (np.pi / 2 - theta).astype(np.float32)
 
 
-def _mix(correlation: float, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
-    return correlation * shared + math.sqrt(1 - correlation**2) * own
-
-
 class _Galaxy:
     """The geometry and the random fields that one Galaxy's components share."""
 
@@ -60,9 +57,9 @@ class _Galaxy:
     def components(self) -> list[Component]:
         dust, synchrotron, free_free = (self.drawn[name] for name in ("dust", "synchrotron", "free_free"))
         dust_alm = self._white("dust")
-        synchrotron_alm = _mix(synchrotron.dust_correlation, dust_alm, self._white("synchrotron"))
+        synchrotron_alm = mix(synchrotron.dust_correlation, dust_alm, self._white("synchrotron"))
         density = self._contrast(dust, dust_alm)
-        ionization = self._contrast(free_free, _mix(free_free.dust_correlation, dust_alm, self._white("free_free")))
+        ionization = self._contrast(free_free, mix(free_free.dust_correlation, dust_alm, self._white("free_free")))
         brightness = self._profile(dust) * np.exp(density)
 
         dust_stokes = self._polarization("dust", dust_alm, correlation=1.0)
@@ -116,7 +113,8 @@ class _Galaxy:
         if co.present:
             molecular = 1 / (1 + (co.threshold / brightness) ** 2)
             gas = molecular * amplitude(co, co.scatter * self._field("co", all_scales=True))
-            tracers.append(Component("CO", gas, co_lines(co.line_ratio)))
+            excitation = np.minimum(co.line_ratio * np.exp(co.ratio_scatter * self._field("co_ratio")), 1)
+            tracers.append(Component("CO", gas, co_lines(excitation)))
         return tracers
 
     def _profile(self, prior: SimpleNamespace) -> np.ndarray:
@@ -167,10 +165,13 @@ class _Galaxy:
         prior = self.drawn[name]
         e, b = (self._white(f"dust/{mode}") for mode in "EB")
         if correlation < 1:
-            e, b = _mix(correlation, e, self._white(f"{name}/E")), _mix(correlation, b, self._white(f"{name}/B"))
+            e, b = (
+                mix(correlation, e, self._white(f"{name}/E")),
+                mix(correlation, b, self._white(f"{name}/B")),
+            )
         shares = np.array([[1], [prior.bb_over_ee]]) / (1 + prior.bb_over_ee)
         window = np.sqrt(shares * self._unit_spectrum(prior.polarization_slope, self.lmax))
-        fraction = synthesis(filter_alm(np.stack([_mix(prior.te_correlation, intensity, e), b]), window), self.nside)
+        fraction = synthesis(filter_alm(np.stack([mix(prior.te_correlation, intensity, e), b]), window), self.nside)
         fraction *= prior.turbulent * (prior.plane_turbulence**4 + self.height**2) ** 0.25
         fraction[0] += prior.ordered * self.cos2_latitude  # a field along the plane gives positive Q
         return fraction / np.sqrt(1 + (fraction**2).sum(axis=0) / prior.max_polarization**2)

@@ -68,9 +68,9 @@ def spinning_dust(ref_ghz: float, peak_ghz: Parameter, width: float) -> Continuu
     return Continuum(ref_ghz, shape=lambda ghz: bend(ghz) * Continuum(ref_ghz, exponent).at(ghz))
 
 
-def co_lines(ratio: float) -> Callable[[Passband], float]:
+def co_lines(ratio: Parameter) -> Callable[[Passband], Parameter]:
     """The rotational ladder of CO per K km/s of J = 1–0, each line `ratio` times the one before."""
-    return lambda band: sum(ratio**j * band.line((j + 1) * CO_GHZ) for j in range(9))
+    return lambda band: sum(ratio**j * line for j in range(9) if (line := band.line((j + 1) * CO_GHZ)))
 
 
 def emission(components: Iterable[Component], band: Passband, shape: tuple[int, int]) -> np.ndarray:

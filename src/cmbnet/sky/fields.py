@@ -31,6 +31,11 @@ def nested_white_alm(lmax: int, rng: np.random.Generator) -> np.ndarray:
     return alm
 
 
+def mix(correlation: float, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """A field with that correlation with `shared`, and the same variance."""
+    return correlation * shared + math.sqrt(1 - correlation**2) * own
+
+
 def power_law(lmax: int, *, slope: float, pivot: float) -> np.ndarray:
     """C_ℓ ∝ ℓ^slope for ℓ ≥ 2, with unit variance per ln ℓ at the pivot."""
     ell = np.maximum(np.arange(lmax + 1.0), 1)

@@ -13,6 +13,7 @@ from cmbnet.sky import builtin, priors
 from cmbnet.sky.added import draw_added
 from cmbnet.sky.components import Component, by_name, emission, frequencies
 from cmbnet.sky.expansion import Series, expand
+from cmbnet.sky.extragalactic import random_extragalactic
 from cmbnet.sky.randomization import factors, randomize, require_effect
 from cmbnet.sky.settings import Randomization, Sky
 from cmbnet.sphere.transforms import analysis
@@ -50,8 +51,11 @@ class Galaxies:
     def components(self, key: int) -> list[Component]:
         if self.sky.has_template:
             own = randomize(self.template, self.randomization, key, nside=self.nside)
+        elif self.sky.kind == "random":
+            own = builtin.random_galaxy(self.nside, key, spin=self.spin)
+            own += random_extragalactic(self.nside, key, spin=self.spin)
         else:
-            own = builtin.random_galaxy(self.nside, key, spin=self.spin) if self.sky.kind == "random" else []
+            own = []
         return own + self._added(key)
 
     def transform(self, components: list[Component], band: Passband) -> np.ndarray:

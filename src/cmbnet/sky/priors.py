@@ -1,4 +1,4 @@
-"""Every number that shapes the built-in Galaxy. A store's name depends on them, so editing one starts new stores.
+"""Every number that shapes the built-in sky. A store's name depends on them, so editing one starts new stores.
 
 `sky=random` draws each prior once per sky; `sky=fixed` takes its middle, which is set near the real Galaxy's value.
 Brightness is in µK_RJ, and flux in Jy, at the component's `ref_ghz`.
@@ -30,6 +30,8 @@ class Chance:
     """Whether a sky has something at all. The fixed Galaxy never does."""
 
     probability: float
+    given: str | None = None
+    """The group that must be present for it to have that chance."""
 
     def quantile(self, share: float) -> float:
         return share < self.probability
@@ -139,11 +141,12 @@ PRIORS: dict[str, dict[str, float | Uniform | Chance]] = {
         "polarization": Uniform(0, 0.2),  # as a share of dust's fraction
     },
     "co": {
-        "present": Chance(0.4),
+        "present": Chance(0.8, given="extras"),
         "per_dust": LogUniform(0.003, 0.02),  # K km/s
         "threshold": LogUniform(150, 1000),  # the dust brightness at which half of the gas is molecular
         "scatter": Uniform(0.2, 0.7),
         "line_ratio": Uniform(0.35, 0.8),
+        "ratio_scatter": Uniform(0, 0.25),
         "polarization": Uniform(0, 0.3),
     },
     # The n-th brightest compact object has flux brightest_jy × n^(-1 / count_slope). Sizes are log-uniform FWHMs.
@@ -212,16 +215,73 @@ PRIORS: dict[str, dict[str, float | Uniform | Chance]] = {
         "index_scatter": 0.2,
         "polarization": 0.05,
     },
+    # Many simulations have none of CO and the groups below, so some skies lack them all.
+    "extras": {"present": Chance(0.88)},
+    # Beyond `break_rank` the counts have `faint_slope`. About 300 real radio sources exceed 1 Jy at 30 GHz.
     "radio_sources": {
-        "present": Chance(0.75),
+        "present": Chance(0.97, given="extras"),
         "ref_ghz": 30,
+        "count": 15000,
+        "brightest_jy": LogUniform(18, 75),
+        "count_slope": Uniform(1.35, 1.65),
+        "break_rank": 1000,
+        "faint_slope": Uniform(1.0, 1.4),
+        "index": Uniform(-2.4, -1.95),  # of blazars, whose flux is nearly flat
+        "steep_index": Uniform(-2.95, -2.65),
+        "steep_share": Uniform(0.05, 0.4),
+        "index_scatter": Uniform(0.15, 0.35),
+        "curvature": Uniform(-0.12, 0),
+        "curvature_scatter": Uniform(0.01, 0.05),
+        "turnover": 0.2,  # a rising flux curves down by this much more per unit of its index
+        "polarization": LogUniform(0.02, 0.05),
+    },
+    # Nearby galaxies. Planck counts about 200 above 1 Jy at 353 GHz.
+    "dusty_sources": {
+        "present": Chance(0.94, given="extras"),
+        "ref_ghz": 353,
         "count": 5000,
-        "brightest_jy": LogUniform(15, 70),
-        "count_slope": Uniform(1.3, 1.6),
-        "index": Uniform(-2.6, -2.2),
-        "index_scatter": 0.25,
-        "curvature": Uniform(-0.1, 0),
-        "polarization": 0.03,
+        "brightest_jy": LogUniform(10, 70),
+        "count_slope": Uniform(1.35, 1.65),
+        "break_rank": 2000,
+        "faint_slope": Uniform(1.5, 2),
+        "beta": Uniform(1.3, 1.9),
+        "beta_scatter": 0.2,
+        "kelvin": Uniform(17, 28),
+        "kelvin_scatter": 0.2,
+        "polarization": 0.01,
+    },
+    # The infrared background. At 353 GHz Planck measures about 2,300 Jy²/sr of clustering at ℓ = 500, 260 of shot
+    # noise, and a correlation of 0.9 with 857 GHz (Planck 2013 XXX).
+    "cib": {
+        "present": Chance(0.94, given="extras"),
+        "ref_ghz": 353,
+        "clustered_jy2_sr": LogUniform(800, 6000),
+        "pivot_ell": 500,
+        "slope": Uniform(-1.45, -0.9),  # of C_ℓ,
+        "flat_ell": LogUniform(10, 80),  # which levels off below here
+        "shot_jy2_sr": LogUniform(100, 700),
+        "shells": 3,
+        "beta": Uniform(1.25, 1.9),
+        "beta_scatter": Uniform(0, 0.25),  # between shells
+        "kelvin": LogUniform(9, 15),  # the dust's over 1 + z, in the middle shell
+        "kelvin_spread": Uniform(0.05, 0.5),  # e-folds from there to the nearest and the farthest
+    },
+    # Compton y. Coma has about 0.15 arcmin², and the whole sky ℓ (ℓ + 1) C_ℓ / 2π of about 4e-13 at ℓ = 500
+    # (Planck 2015 XXII).
+    "tsz": {
+        "present": Chance(0.94, given="extras"),
+        "diffuse": LogUniform(3e-14, 5e-13),  # variance per ln ℓ at the pivot
+        "pivot_ell": 500,
+        "slope": Uniform(-1.5, -0.9),  # of C_ℓ,
+        "peak_ell": 3000,  # which falls faster beyond here
+        "cib_correlation": Uniform(0, 0.6),
+        "count": 3000,
+        "brightest_arcmin2": LogUniform(0.06, 0.3),
+        "count_slope": Uniform(1.4, 1.75),
+        "core_arcmin": LogUniform(10, 26),  # the FWHM at 0.1 arcmin²; it goes as the root of that integral
+        "size_scatter": 0.35,
+        "core_share": Uniform(0.2, 0.45),
+        "halo_per_core": 3,
     },
 }
 
@@ -234,6 +294,9 @@ def draw(key: int | None) -> dict[str, SimpleNamespace]:
             return prior
         if key is None:
             return isinstance(prior, Uniform) and prior.quantile(0.5)
+        needed = prior.given if isinstance(prior, Chance) else None
+        if needed and not value(f"{needed}.present", PRIORS[needed]["present"]):
+            return False
         return prior.quantile(generator(key, name).random())
 
     return {

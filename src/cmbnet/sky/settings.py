@@ -13,6 +13,7 @@ from cmbnet.sky.identity import identify, importable, name_of
 Split = Literal["train", "val", "test"]
 
 _OPTIONS_OF_KIND = {
+    "random": ("instrument_errors",),
     "pysm": ("presets",),
     "folder": ("folder", "pattern", "unit", "input_frame", "truth_unit", "truth_fwhm_arcmin", "noisy", "listing"),
 }
@@ -75,6 +76,8 @@ class Sky(Settings):
     kind: Literal["random", "fixed", "pysm", "folder"] = "random"
     components: tuple[AddedComponent, ...] = ()
     """Foregrounds to add, given as objects or functions that take (nside, stokes, rng)."""
+    instrument_errors: bool = True
+    """Whether each random sky is observed with errors in the bands' gains, frequencies and beams."""
     presets: tuple[str, ...] = Field(("d1", "s1", "f1", "a2"), min_length=1)
     """PySM's names for its models."""
     folder: str | None = None
@@ -116,6 +119,11 @@ class Sky(Settings):
     def has_template(self) -> bool:
         """Whether there is one Galaxy for `Randomization` to perturb."""
         return self.kind in ("fixed", "pysm")
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether the instrument that observes it differs from its description."""
+        return self.kind == "random" and self.instrument_errors
 
     @property
     def label(self) -> str:
