@@ -32,7 +32,12 @@ class Fitted:
 
 @runtime_checkable
 class Cleaner(Protocol):
-    """A way to get the CMB out of band maps."""
+    """A way to get the CMB out of band maps.
+
+    One that reads the maps only through their `alm` and `beams` may set `harmonic = True`. The calibration is then
+    in those beams instead of in the maps, and the multipoles end where the target beam has faded. One that has no
+    response to some spectra names them in `deproject`, so that the level of Q and U has none either.
+    """
 
     @property
     def name(self) -> str:

@@ -32,10 +32,8 @@ class FittedIlc:
         self._had_dipole = bands.dipoles is not None
         self.calibration = measure(bands) if calibrate else Calibration()
         bands = self.calibration.applied(bands)
-        self._combination, self._level_weights = Combination(bands, method), level_weights(bands)
-        self.cmb = with_level(
-            self._combination.cmb, bands.levels, self._level_weights, self.kept, polarized=self._shape[1] == 2
-        )
+        (self._combination, cmb), self._level_weights = Combination.fit(bands, method), level_weights(bands)
+        self.cmb = with_level(cmb, bands.levels, self._level_weights, self.kept, polarized=self._shape[1] == 2)
 
     def apply(self, maps: np.ndarray) -> np.ndarray:
         """(stokes, pixel): other maps with the same bands, beams and mask, like half-mission maps, combined alike."""
@@ -46,5 +44,5 @@ class FittedIlc:
         bands = BandMaps(maps, self.kept, *self._beams).within(np.isfinite(maps).all(axis=(0, 1)))
         bands = self.calibration.applied(without_dipole(bands) if self._had_dipole else bands)
         return with_level(
-            self._combination.apply(bands), bands.levels, self._level_weights, bands.kept, polarized=self._shape[1] == 2
+            self._combination(bands), bands.levels, self._level_weights, bands.kept, polarized=self._shape[1] == 2
         )

@@ -1,53 +1,91 @@
 """An ILC's weights, fitted to one set of maps."""
 
 import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
+from cmbnet.ilc.constraints import constrained_channels, mixed
 from cmbnet.ilc.harmonic import covariance, harmonic_weights, pixel_weights, subtract
 from cmbnet.ilc.needlet import Needlet, fit_needlets, weight_bytes
 from cmbnet.ilc.settings import NeedletSettings
 from cmbnet.observations import BandMaps
-from cmbnet.observations.channels import Channels, quietest_band
 from cmbnet.resources import require_memory
 from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.sphere.levels import zero_levels
 from cmbnet.sphere.ordering import central_pixels
-from cmbnet.sphere.transforms import filter_alm, synthesis, truncate_alm
+from cmbnet.sphere.transforms import ALIASED_STEP, analysis, filter_alm, synthesis, truncate_alm
 from cmbnet.units import pixel_arcmin
 
 _LEVEL_NSIDE = 32
 _MAPS_PER_BAND, _OTHER_MAPS = 7, 10  # float32 maps of each Stokes parameter at the peak, besides the input
 
 
+@dataclass(frozen=True, eq=False)
 class Combination:
-    """The weights that minimise the variance of calibrated maps, and `cmb`, those maps combined on the whole sphere."""
+    """A linear map from the bands to one map: a base, less free channels times weights that may vary over the sky."""
 
-    def __init__(self, bands: BandMaps, method: str) -> None:
-        reference = quietest_band(bands.alm, bands.beams, bands.target_beam)
-        self._channels = Channels.around(reference, bands.beams, bands.target_beam)
-        base, free = self._split(bands)
+    matrix: np.ndarray
+    """(channel, band, ℓ): the base, then the free channels."""
+    weights: np.ndarray
+    """(stokes, ℓ, free channel), the same all over the sky."""
+    needlets: tuple[Needlet, ...] = ()
+    scale: float = 1.0
+    """The result's unit in the base's, which is kept near the bands' own."""
+    rough: bool = False
+    """Whether the pixels' aliasing is taken out of the result alone, and not out of every band."""
+
+    @classmethod
+    def fit(
+        cls,
+        bands: BandMaps,
+        method: str,
+        *,
+        spectrum: np.ndarray | None = None,
+        nulls: np.ndarray | None = None,
+        rough: bool = False,
+        **needlet_options: Any,
+    ) -> tuple[Self, np.ndarray]:
+        """The weights of least variance, and the (stokes, pixel) map that they make of the bands on the whole sphere.
+
+        It holds the (band,) `spectrum`, by default the CMB's, and none of the (spectrum, band) `nulls`.
+        `needlet_options` go to `fit_needlets`.
+        """
+        matrix = constrained_channels(bands, spectrum, nulls)
+        scale = 1.0 if spectrum is None else float(np.abs(matrix[0, :, 0]).max())
+        matrix[0] /= scale
+        start = cls(matrix, np.zeros(0), scale=scale, rough=rough)
+        base, free = start._split(bands)
         if method == "hilc":
-            self._weights = harmonic_weights(covariance(base, free), float(bands.kept.mean()), bands.uncertainty)
+            weights = harmonic_weights(covariance(base, free), float(bands.kept.mean()), bands.uncertainty)
         else:
-            self._weights = pixel_weights(base, free, bands.uncertainty)
-        self._needlets: list[Needlet] = []
-        combined = subtract(base, free, self._weights)
+            weights = pixel_weights(base, free, bands.uncertainty)
+        combined, needlets = subtract(base, free, weights), list[Needlet]()
         if method == "nilc" and len(free):
-            combined, self._needlets = fit_needlets(combined, free, bands, NeedletSettings())
-        self.cmb = synthesis(combined, bands.nside)
+            combined, needlets = fit_needlets(combined, free, bands, NeedletSettings(), **needlet_options)
+        return replace(start, weights=weights, needlets=tuple(needlets)), start._map(combined, bands)
 
-    def apply(self, bands: BandMaps) -> np.ndarray:
+    def __call__(self, bands: BandMaps) -> np.ndarray:
         """(stokes, pixel): other maps with the same bands and beams, combined alike."""
         base, free = self._split(bands)
-        combined = subtract(base, free, self._weights)
-        for needlet in self._needlets:
+        combined = subtract(base, free, self.weights)
+        for needlet in self.needlets:
             needlet.subtract(combined, needlet.fields(free[:, needlet.stokes]))
-        return synthesis(combined, bands.nside)
+        return self._map(combined, bands)
+
+    def weights_at(self, ell: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """(stokes, band, ℓ, point): what multiplies each band's map, at these multipoles and (point, 3) directions."""
+        free = self.weights[:, ell].swapaxes(1, 2)[..., None] + needlet_weights(
+            self.needlets, self.weights.shape, ell, directions
+        )
+        matrix = self.matrix[..., ell]
+        return self.scale * (matrix[0, ..., None] - np.einsum("cbl,sclp->sblp", matrix[1:], free, optimize=True))
 
     def _split(self, bands: BandMaps) -> tuple[np.ndarray, np.ndarray]:
         """The channels. Unlike beams put a little of the CMB into the bands' levels, so T's are levelled once more."""
-        base, free = self._channels.split(bands.alm)
+        channels = mixed(self.matrix, bands.rough_alm if self.rough else bands.alm)
+        base, free = channels[0], channels[1:]
         nside = min(bands.nside, _LEVEL_NSIDE)
         kept = bands.kept[central_pixels(bands.nside, nside)]
         if base.shape[0] == 1 and len(free) and kept.any():
@@ -56,15 +94,37 @@ class Combination:
             free[..., 0] -= math.sqrt(4 * math.pi) * zero_levels(synthesis(smooth, nside), kept)
         return base, free
 
+    def _map(self, alm: np.ndarray, bands: BandMaps) -> np.ndarray:
+        result = synthesis(alm, bands.nside)
+        if self.rough:
+            # A foreground's alias has its spectrum, so the weights have removed that too, and only the CMB's is left.
+            result += synthesis(ALIASED_STEP * (alm - analysis(result, bands.lmax)), bands.nside)
+        result *= np.float32(self.scale)
+        return result
 
-def memory_bytes(n_bands: int, n_stokes: int, nside: int) -> int:
+
+def needlet_weights(
+    needlets: tuple[Needlet, ...], shape: tuple[int, ...], ell: np.ndarray, directions: np.ndarray
+) -> np.ndarray:
+    """(stokes, channel, ℓ, point): the needlets' corrections to global weights of this `shape`."""
+    total = np.zeros((shape[0], shape[2], ell.size, len(directions)), np.float32)
+    colatitude, longitude = np.arccos(directions[:, 2].clip(-1, 1)), np.arctan2(directions[:, 1], directions[:, 0])
+    for needlet in needlets:
+        rows = needlet.weights.shape[1]
+        row, column = (np.floor(angle * rows / np.pi).astype(int) for angle in (colatitude, longitude))
+        window = np.interp(ell, np.arange(needlet.after.size), needlet.before * needlet.after, right=0)
+        total[needlet.stokes] += window[:, None] * needlet.weights[:, None, np.minimum(row, rows - 1), column]
+    return total
+
+
+def memory_bytes(n_bands: int, n_stokes: int, nside: int, lmax: int | None = None) -> int:
     """The peak memory of a needlet ILC, which is the hungriest, besides that of its input."""
-    return 4 * (_MAPS_PER_BAND * n_bands + _OTHER_MAPS) * n_stokes * 12 * nside**2 + weight_bytes(
-        3 * nside - 1, n_bands
-    )
+    lmax = lmax or 3 * nside - 1
+    maps = _MAPS_PER_BAND * n_bands * ((lmax + 1) / (3 * nside)) ** 2 + _OTHER_MAPS
+    return round(4 * maps * n_stokes * 12 * nside**2) + weight_bytes(lmax, n_bands)
 
 
-def require_room(n_bands: int, n_stokes: int, nside: int, *, inputs: int = 0) -> None:
+def require_room(n_bands: int, n_stokes: int, nside: int, *, lmax: int | None = None, inputs: int = 0) -> None:
     """Refuse to begin cleaning maps whose transforms and weights can't fit, beside sets of `inputs` yet to be read."""
-    needed = memory_bytes(n_bands, n_stokes, nside) + inputs * 4 * n_bands * n_stokes * 12 * nside**2
+    needed = memory_bytes(n_bands, n_stokes, nside, lmax) + inputs * 4 * n_bands * n_stokes * 12 * nside**2
     require_memory(needed, f"cleaning {n_bands} bands at Nside {nside}", fix="lower nside=")

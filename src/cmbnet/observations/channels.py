@@ -64,7 +64,12 @@ class Channels:
 
 def quietest_band(alm: np.ndarray, beams: np.ndarray, target_beam: np.ndarray) -> int:
     """The band of (band, stokes, alm) that has the least variance at the target beam."""
+    return int(variances_at_target(alm, beams, target_beam).argmin())
+
+
+def variances_at_target(alm: np.ndarray, beams: np.ndarray, target_beam: np.ndarray) -> np.ndarray:
+    """(band,): 4π times the variance that each of (band, stokes, alm) would have at the target beam."""
     ell = np.arange(lmax_of(alm) + 1)
-    power = cross_spectrum(alm, alm).sum(axis=1) * (2 * ell + 1)
+    power = np.array([cross_spectrum(one, one).sum(axis=0) for one in alm]) * (2 * ell + 1)
     gain = np.abs(target_beam[ell]) / np.maximum(np.abs(beams[:, ell]), 1e-100)
-    return int(np.argmin((power * gain**2).sum(axis=1)))
+    return (power * gain**2).sum(axis=1)

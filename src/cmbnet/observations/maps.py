@@ -1,5 +1,6 @@
 """Band maps that have passed every check."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -11,6 +12,9 @@ from cmbnet.instrument.bands import Instrument
 from cmbnet.sphere.holes import fill_cut
 from cmbnet.sphere.levels import stokes_levels
 from cmbnet.sphere.transforms import analysis, nside_of, refine_alm
+
+_FADED_BEAM, _LEAST_LMAX = 1e-3, 191  # the calibration needs some small scales
+_ALIASED_NSIDES = 2.25  # below this multiple of Nside, quadrature is exact enough where the beam has faded
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +75,40 @@ class BandMaps:
     @cached_property
     def rough_alm(self) -> np.ndarray:
         """(band, stokes, alm) of `filled`, by quadrature alone."""
-        return analysis(self.filled, self.lmax)
+        if self._aliased and not self.kept.all():
+            return analysis(self.filled, self.lmax)  # `alm` may need the same fill
+        return self._each_band(lambda _, filled: analysis(filled, self.lmax))
 
     @cached_property
     def alm(self) -> np.ndarray:
         """The same with less aliasing, which matters above ℓ = 2 Nside."""
-        return refine_alm(self.rough_alm, self.filled)
+        if not self._aliased:
+            return self.rough_alm
+        if not self.kept.all():
+            return refine_alm(self.rough_alm, self.filled)
+        return self._each_band(lambda band, filled: refine_alm(self.rough_alm[band], filled))
+
+    @property
+    def _aliased(self) -> bool:
+        return self.lmax > _ALIASED_NSIDES * self.nside or abs(self.target_beam[-1]) > 2 * _FADED_BEAM
+
+    def _each_band(self, transform: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+        """A transform of `filled`, of which only one band is held at a time."""
+        alm = np.empty((*self.maps.shape[:2], (self.lmax + 1) * (self.lmax + 2) // 2), np.complex64)
+        for band, (maps, levels) in enumerate(zip(self.maps, self.levels, strict=True)):
+            alm[band] = transform(band, fill_cut(maps - levels[:, None], self.kept))
+        return alm
+
+    def band_limited(self) -> Self:
+        """The same maps, to be transformed only as far as the target beam lets anything through."""
+        stop = band_limit(self.target_beam) + 1
+        return replace(self, beams=self.beams[:, :stop], target_beam=self.target_beam[:stop])
+
+    def with_beams(self, beams: np.ndarray, uncertainty: float) -> Self:
+        """The same maps and transforms, now known to have these beams."""
+        other = replace(self, beams=beams, uncertainty=uncertainty)
+        vars(other).update(vars(self) | vars(other))
+        return other
 
     def within(self, mask: np.ndarray) -> Self:
         """The same maps with no more sky kept than the boolean `mask` keeps."""
@@ -84,6 +116,11 @@ class BandMaps:
         if not kept.any():
             raise CmbnetError("no pixel with data in every band lies in the sky that is kept: check the maps and masks")
         return self if np.array_equal(kept, self.kept) else replace(self, kept=kept)
+
+
+def band_limit(target_beam: np.ndarray) -> int:
+    """The last multipole of which a map with this beam holds anything that matters."""
+    return max(int(np.flatnonzero(np.abs(target_beam) >= _FADED_BEAM)[-1]), min(_LEAST_LMAX, target_beam.size - 1))
 
 
 @dataclass(frozen=True, eq=False)
