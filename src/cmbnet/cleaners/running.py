@@ -75,11 +75,14 @@ class Outcome:
 def run_cleaner(cleaner: Cleaner, observations: Observations, *, calibrate: bool = True) -> Outcome:
     """Take out any solar dipole, calibrate the bands, clean them, and give the result its zero level."""
     harmonic, component = getattr(cleaner, "harmonic", False), getattr(cleaner, "component", "cmb")
+    n_ell = observations.lmax + 1
     # A copy, so that the transforms that it keeps, which are most of the memory, end with this call.
     observations = observations.band_limited() if harmonic else replace(observations)
     require_room(len(observations.maps), observations.maps.shape[1], observations.nside, lmax=observations.lmax)
     observations = without_dipole(observations)
     calibration = measure(observations) if calibrate else Calibration()
+    if (found := calibration.correction) is not None:
+        calibration = replace(calibration, correction=np.pad(found, ((0, 0), (0, n_ell - found.shape[1])), "edge"))
     observations = _calibrated(observations, calibration, harmonic=harmonic)
     fitted = cleaner.fit(observations)
     if not isinstance(fitted, Fitted):
@@ -105,4 +108,5 @@ def _calibrated(observations: Observations, calibration: Calibration, *, harmoni
         ):
             band -= dipole_map((gain - 1) * dipole, observations.nside)
         observations = replace(observations)
-    return observations.with_beams(observations.beams * calibration.correction, calibration.uncertainty)
+    beams = observations.beams * calibration.correction[:, : observations.lmax + 1]
+    return observations.with_beams(beams, calibration.uncertainty)
