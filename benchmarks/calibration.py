@@ -29,7 +29,7 @@ from cmbnet.sphere.offsets import Offsets
 from cmbnet.sphere.ordering import pixel_vectors
 from cmbnet.sphere.transforms import analysis, filter_alm, nside_of, synthesis
 
-PLANCK = load_instrument("planck")
+PLANCK = load_instrument("planck_ideal")
 FOUR, NINE = PLANCK.select(), PLANCK.select(PLANCK.names)
 ERROR = 0.02
 

@@ -96,7 +96,7 @@ def main():
 
     def survey(kind, count=options.skies, **randomization):
         return Survey(
-            instrument=load_instrument("planck"),
+            instrument=load_instrument("planck_ideal"),
             nside=options.nside,
             fields=options.fields,
             sky={"kind": kind},

@@ -55,6 +55,7 @@ def train_all(out, scale, overrides, sweep, family):
     experiments, options = SWEEPS[sweep]
     model = family if family == "hybrid" else "unet8" if sweep == "full" else "unet5"
     options = [*options, f"model={model}", f"scale={scale}", "sky=fixed", "paired_skies=0"]
+    options += [] if sweep == "cmbs4" else ["instrument=planck_ideal"]
     options += [] if sweep == "full" else ["nside=512"]
     options += [f"model.{setting}" for setting in SHORT_RECIPE if family == "unet" and scale != "paper"]
     options.append("baselines=[nilc]" if family == "hybrid" else "baselines=[]")

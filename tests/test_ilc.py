@@ -40,7 +40,7 @@ def beams_of(*fwhm_arcmin):
 
 def instrument_of(*fwhm_arcmin):
     """Planck's lowest bands of the default four, with those beams. The second is the target."""
-    planck = load_instrument("planck").select()
+    planck = load_instrument("planck_ideal").select()
     bands = [band.replace(fwhm_arcmin=fwhm) for band, fwhm in zip(planck.bands, fwhm_arcmin, strict=False)]
     return planck.replace(bands=bands, target_fwhm_arcmin=fwhm_arcmin[1])
 

@@ -4,3 +4,4 @@ defaults:
   - override /model: unet8
   - override /sky: pysm
   - override /scale: paper
+instrument: planck_ideal

@@ -1,18 +1,43 @@
-# Planck. The depths at 545 and 857 GHz and the 1/f terms are fits to the FFP10 noise simulations.
+# Planck, with its 2018 bandpasses, CO responses and beams. scripts/fit_planck.py writes this file.
+# Each bandpass is a few samples whose integrals of smooth spectra are those of the whole table.
 name: planck
-target_fwhm_arcmin: 7.27
-default_bands: [100, 143, 217, 353]
+base: planck_ideal
 bands:
-  - {name: 30, ghz: 30, fwhm_arcmin: 32.29, depth_uk_arcmin: 150, pol_depth_uk_arcmin: 210}
-  - {name: 44, ghz: 44, fwhm_arcmin: 27.94, depth_uk_arcmin: 162, pol_depth_uk_arcmin: 240}
-  - {name: 70, ghz: 70, fwhm_arcmin: 13.08, depth_uk_arcmin: 210, pol_depth_uk_arcmin: 300}
-  - {name: 100, ghz: 100, fwhm_arcmin: 9.66, depth_uk_arcmin: 77.4, pol_depth_uk_arcmin: 118,
-     ell_knee: 24, alpha: 1.47, mjy_sr_per_k: 244.1}
-  - {name: 143, ghz: 143, fwhm_arcmin: 7.27, depth_uk_arcmin: 33, pol_depth_uk_arcmin: 70.2,
-     ell_knee: 62, alpha: 1.36, mjy_sr_per_k: 371.74}
-  - {name: 217, ghz: 217, fwhm_arcmin: 5.01, depth_uk_arcmin: 46.8, pol_depth_uk_arcmin: 105,
-     ell_knee: 91, alpha: 1.53, mjy_sr_per_k: 483.69}
-  - {name: 353, ghz: 353, fwhm_arcmin: 4.86, depth_uk_arcmin: 153.6, pol_depth_uk_arcmin: 439,
-     ell_knee: 208, alpha: 2.03, mjy_sr_per_k: 287.45}
-  - {name: 545, ghz: 545, fwhm_arcmin: 4.67, depth_uk_arcmin: 960, mjy_sr_per_k: 58.04}
-  - {name: 857, ghz: 857, fwhm_arcmin: 4.22, depth_uk_arcmin: 25500, mjy_sr_per_k: 2.27}
+  - name: 30
+    bandpass: [[24.7665, 0.565689], [27.1954, 1.0], [30.3819, 0.463364], [33.3312, 0.205901]]
+    co_uk_per_k_km_s: [0]
+    beam: {lmax: 628, fwhm_arcmin: [31.7064, -0.0707, -0.3632, 0.3757, -0.2087, 0.1345, -0.0626, 0.0228]}
+  - name: 44
+    bandpass: [[39.8139, 0.959036], [42.6625, 1.0], [45.7823, 0.955605], [48.6713, 0.465421]]
+    co_uk_per_k_km_s: [0]
+    beam: {lmax: 760, fwhm_arcmin: [27.5257, -1.2863, -0.2078, 0.0344, -0.0253, 0.0117, -0.0015, 0.01]}
+  - name: 70
+    bandpass: [[59.2978, 0.525068], [65.1974, 0.91975], [72.9607, 1.0], [79.373, 0.597389]]
+    co_uk_per_k_km_s: [0]
+    beam: {lmax: 1541, fwhm_arcmin: [13.0801, -0.2908, 0.053, 0.0138, -0.0036, 0.0061, -0.0035, 0.0011]}
+  - name: 100
+    bandpass: [[89.0524, 1.0], [103.933, 0.83719], [118.857, 0.0482536], [236.209, 1.49209e-05]]
+    co_uk_per_k_km_s: [14.243, 0.001]
+    beam: {lmax: 2744, fwhm_arcmin: [9.7206, 0.2528, 0.3491, -0.0073, 0.0653, -0.0163, 0.0107, -0.0039]}
+  - name: 143
+    bandpass: [[124.216, 1.0], [141.511, 0.84216], [162.557, 0.190346], [233.636, 0.000423601]]
+    co_uk_per_k_km_s: [0.049, 0.017]
+    beam: {lmax: 3660, fwhm_arcmin: [7.3905, 0.057, 0.3091, -0.0066, 0.0361, -0.0029, 0.0049, -0.0003]}
+    pol_beam: {lmax: 3687, fwhm_arcmin: [7.2755, 0.1377, 0.2792, -0.0017, 0.0427, -0.01, 0.0082, -0.0018]}
+  - name: 217
+    bandpass: [[192.605, 0.880454], [222.849, 1.0], [253.653, 0.11886], [399.933, 7.2413e-05]]
+    co_uk_per_k_km_s: [0.0, 44.695, 0.041]
+    beam: {lmax: 4000, fwhm_arcmin: [4.965, -0.2636, 0.1841, -0.1022, 0.0618, -0.0329, 0.0143, -0.0051]}
+  - name: 353
+    bandpass: [[316.435, 0.926824], [359.062, 1.0], [407.507, 0.155928], [616.633, 6.86665e-05]]
+    co_uk_per_k_km_s: [0.0, 0.0, 170.96, 0.597, 0.032, 0.003]
+    beam: {lmax: 4000, fwhm_arcmin: [4.9342, -0.3558, 0.1618, -0.0835, 0.0367, -0.0104, 0.0012, 0.001]}
+  - name: 545
+    bandpass: [[261.849, 0.000326493], [476.196, 0.212688], [557.635, 0.925408], [629.191, 1.0]]
+    co_uk_per_k_km_s: [0.0, 0.014, 0.251, 252.3, 2322.3, 15.739, 0.001]
+    beam: {lmax: 4000, fwhm_arcmin: [5.0309, -0.825, 0.4394, -0.2258, 0.1212, -0.0608, 0.0245, -0.0068]}
+  - name: 857
+    bandpass: [[323.089, 0.000107549], [728.37, 0.149089], [853.965, 0.930105], [968.728, 1.0]]
+    co_uk_per_k_km_s: [0.0, 0.07, 0.031, 3.547, 22.947, 7448.4, 76162.0, 148670.0, 4333.5]
+    beam: {lmax: 4000, fwhm_arcmin: [4.803, -1.1081, 0.6494, -0.3314, 0.1732, -0.0766, 0.0285, -0.0076]}
+default_bands: [100, 143, 217, 353]

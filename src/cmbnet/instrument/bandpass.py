@@ -11,6 +11,8 @@ from cmbnet.units import H_OVER_K_K_PER_GHZ, cmb_per_rj
 
 # A band without a bandpass takes in the lines within this fraction of its frequency, as Planck's 100 GHz does CO.
 LINE_REACH = 0.17
+CO_GHZ, CO_LINES = 115.271, 9  # its rotational lines are at multiples of the first
+_SAME_LINE = 1e-3
 _LIGHT_KM_S = 299792.458
 _TOLERANCE = 1e-4  # of the quadrature, on the steepest spectra
 _MAX_NODES = 16
@@ -47,6 +49,9 @@ class Passband:
 
     def line(self, ghz: float) -> float:
         """µK_CMB per K km/s of a narrow line (Planck 2013 IX, section 3.2)."""
+        rung = round(ghz / CO_GHZ)
+        if (co := self.band.co_uk_per_k_km_s) is not None and abs(rung * CO_GHZ / ghz - 1) < _SAME_LINE:
+            return self.recalibration * co[rung - 1] if rung <= len(co) else 0.0
         ghz /= self.shift
         if self.band.bandpass is None:
             inside = abs(ghz / self.band.ghz - 1) < LINE_REACH
@@ -56,7 +61,7 @@ class Passband:
         return float(1e6 * self.recalibration * per_ghz * ghz / _LIGHT_KM_S)
 
 
-def passband(band: Band) -> Passband:
+def passband(band: Band, *, least_nodes: int = 2) -> Passband:
     """The band's own frequency, or the shortest quadrature that integrates foreground spectra over its bandpass."""
     if band.bandpass is None:
         return Passband(band, np.array([band.ghz]), cmb_per_rj([band.ghz]))
@@ -64,7 +69,7 @@ def passband(band: Band) -> Passband:
     weights = per_ghz * np.convolve(np.diff(ghz), [0.5, 0.5])
     ghz, weights = ghz[weights > 0], weights[weights > 0]
     exact = _probes(ghz, band.ghz) @ weights
-    for count in range(2, min(_MAX_NODES + 1, ghz.size)):
+    for count in range(least_nodes, min(_MAX_NODES + 1, ghz.size)):
         log_nodes, node_weights = _gauss_rule(np.log(ghz), weights, count)
         if np.allclose(_probes(np.exp(log_nodes), band.ghz) @ node_weights, exact, rtol=_TOLERANCE, atol=0):
             return Passband(band, np.exp(log_nodes), node_weights)

@@ -1,9 +1,9 @@
 """An instrument's bands and beams."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag, model_validator
 
 from cmbnet.errors import CmbnetError
 from cmbnet.settings import Settings
@@ -11,6 +11,23 @@ from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.units import cmb_per_rj, mjy_sr_per_k_cmb, mjy_sr_per_k_rj
 
 NO_CMB_GHZ = 1e4  # the CMB has long vanished here, and beyond it the conversion overflows
+
+
+class BeamSeries(Settings):
+    """A beam as the FWHM of the Gaussian that has its B_ℓ: a Chebyshev series from ℓ = 0 to `lmax`, then constant."""
+
+    lmax: PositiveInt
+    fwhm_arcmin: tuple[float, ...] = Field(min_length=1)
+
+    def window(self, lmax: int) -> np.ndarray:
+        series = np.polynomial.Chebyshev(self.fwhm_arcmin, domain=(0, self.lmax))
+        return gaussian_beam(1, lmax) ** series(np.minimum(np.arange(lmax + 1), self.lmax)) ** 2
+
+
+Beam = Annotated[
+    Annotated[tuple[float, ...], Tag("table")] | Annotated[BeamSeries, Tag("series")],
+    Discriminator(lambda beam: "series" if isinstance(beam, dict | BeamSeries) else "table"),
+]
 
 
 class Band(Settings):
@@ -25,12 +42,14 @@ class Band(Settings):
     ell_knee: NonNegativeFloat = 0
     alpha: PositiveFloat = 1.5
     """1/f noise has N_ℓ ∝ 1 + (ell_knee / ℓ)^alpha."""
-    beam: tuple[float, ...] | None = Field(None, repr=False)
+    beam: Beam | None = Field(None, repr=False)
     """A measured B_ℓ from ℓ = 0, used instead of the Gaussian."""
-    pol_beam: tuple[float, ...] | None = Field(None, repr=False, exclude_if=lambda beam: beam is None)
+    pol_beam: Beam | None = Field(None, repr=False, exclude_if=lambda beam: beam is None)
     """The same for Q and U, if it differs. It is stored only then, since stores are named after their settings."""
     bandpass: tuple[tuple[PositiveFloat, NonNegativeFloat], ...] | None = Field(None, repr=False)
     """(GHz, transmission of intensity) samples, used instead of `ghz` alone."""
+    co_uk_per_k_km_s: tuple[NonNegativeFloat, ...] | None = Field(None, repr=False, exclude_if=lambda co: co is None)
+    """The measured responses to CO's lines from J = 1–0 up, for a bandpass that is too coarse to give them."""
     mjy_sr_per_k: PositiveFloat | None = None
     """The archive's conversion for maps in MJy/sr."""
 
@@ -46,6 +65,8 @@ class Band(Settings):
         """B_ℓ from ℓ = 0: the measured one, or else the Gaussian."""
         if (table := (spin and self.pol_beam) or self.beam) is None:
             return gaussian_beam(self.fwhm_arcmin, lmax, spin=spin)
+        if isinstance(table, BeamSeries):
+            return table.window(lmax)
         return np.interp(np.arange(lmax + 1), np.arange(len(table)), table, right=0)
 
     def weights_per_ghz(self) -> tuple[np.ndarray, np.ndarray]:

@@ -15,6 +15,13 @@ from cmbnet.io.tables import split_source
 from cmbnet.settings import CONF
 
 _TABLES = ("beam", "pol_beam", "bandpass")
+_OUTDATED_BY = {
+    "beam": {"fwhm_arcmin"},
+    "pol_beam": {"fwhm_arcmin", "beam"},
+    "bandpass": {"ghz"},
+    "co_uk_per_k_km_s": {"ghz", "bandpass"},
+}
+"""A base's measurements, and the keys of one's own that take their place."""
 
 
 def load_instrument(source: str | Path | Mapping[str, Any] | Instrument) -> Instrument:
@@ -44,13 +51,13 @@ def _build(spec: dict[str, Any], *, name: str, where: str, folder: Path) -> Inst
     base = spec.pop("base", None)
     if base is not None and str(base) not in _built_in():
         raise CmbnetError(f"{where}: base={base} is not built in: choose from {', '.join(_built_in())}")
-    inherited = _read_yaml(_built_in()[base]) if base else {}
+    inherited = load_instrument(base).plain() if base else {}
     known = {str(band["name"]): band for band in inherited.get("bands", ())}
     if "bands" in spec:
         inherited.pop("default_bands", None)
     if spec.get("smoothed_fwhm_arcmin"):
         inherited.pop("target_fwhm_arcmin", None)
-    spec = {**inherited, "name": name, **spec}
+    spec = {**inherited, "bands": list(known), "name": name, **spec}
     if not isinstance(spec.get("bands"), list | tuple) or not spec["bands"]:
         raise CmbnetError(f"{where}: `bands` must list the bands, each with ghz, fwhm_arcmin and depth_uk_arcmin")
     shared = {key: spec.pop(key) for key in _TABLES if key in spec}
@@ -73,7 +80,9 @@ def _completed(entry: Any, known: dict[str, Any], shared: dict[str, Any], where:
         entry = {"name": entry}
     name = entry.get("name", entry.get("ghz"))
     name = f"{name:g}" if isinstance(name, float | np.number) else name
-    return {**known.get(str(name), {}), **shared, **entry, "name": name}
+    own = {**shared, **entry, "name": name}
+    inherited = known.get(str(name), {}).items()
+    return {key: value for key, value in inherited if own.keys().isdisjoint(_OUTDATED_BY.get(key, ()))} | own
 
 
 def _band(fields: dict[str, Any], number: int, where: str, folder: Path) -> Band:
@@ -85,7 +94,7 @@ def _band(fields: dict[str, Any], number: int, where: str, folder: Path) -> Band
     sources = {key: _table_file(text, band, folder, f"{where}: {key}") for key, text in files.items()}
     tables: dict[str, np.ndarray | None] = {}
     for key, given in (("beam", band.beam), ("pol_beam", band.pol_beam)):
-        if given is not None:
+        if isinstance(given, tuple):
             tables[key] = tidy_beam(np.arange(len(given)), np.array(given), f"{where}: {key}")
     if band.bandpass is not None:
         ghz, transmission = np.array(band.bandpass).T

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from cmbnet.instrument.bandpass import passband
-from cmbnet.instrument.bands import Band, Instrument
+from cmbnet.instrument.bands import Band, BeamSeries, Instrument
 from cmbnet.resources import require_disk
 from cmbnet.settings import digest
 from cmbnet.simulation.folder import conversion
@@ -127,6 +127,7 @@ def _recipe(survey: Survey, data_dir: Path, recheck: bool) -> dict[str, Any]:
         {
             "ghz": band.ghz,
             "bandpass": band.bandpass and digest(band.bandpass),
+            "co": band.co_uk_per_k_km_s and digest(band.co_uk_per_k_km_s),
             "beam": instrument.smoothed_fwhm_arcmin or _beam(band, survey.spin),
         }
         for band in instrument.bands
@@ -152,7 +153,7 @@ def _recipe(survey: Survey, data_dir: Path, recheck: bool) -> dict[str, Any]:
 
 def _beam(band: Band, spin: int) -> str | float:
     table = (spin and band.pol_beam) or band.beam
-    return digest(table) if table else band.fwhm_arcmin
+    return digest(table.plain() if isinstance(table, BeamSeries) else table) if table else band.fwhm_arcmin
 
 
 def _store(survey: Survey, split: Split, data_dir: Path, *, recheck: bool = False) -> Store:

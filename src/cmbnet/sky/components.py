@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from cmbnet.instrument.bandpass import Passband
+from cmbnet.instrument.bandpass import CO_GHZ, CO_LINES, Passband
 from cmbnet.sphere.ordering import regrade
 from cmbnet.sphere.transforms import nside_of
 from cmbnet.units import H_OVER_K_K_PER_GHZ
 
 Parameter = np.ndarray | float
 """One value, or one for each of a component's pixels."""
-
-CO_GHZ = 115.271
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +68,7 @@ def spinning_dust(ref_ghz: float, peak_ghz: Parameter, width: float) -> Continuu
 
 def co_lines(ratio: Parameter) -> Callable[[Passband], Parameter]:
     """The rotational ladder of CO per K km/s of J = 1–0, each line `ratio` times the one before."""
-    return lambda band: sum(ratio**j * line for j in range(9) if (line := band.line((j + 1) * CO_GHZ)))
+    return lambda band: sum(ratio**j * line for j in range(CO_LINES) if (line := band.line((j + 1) * CO_GHZ)))
 
 
 def emission(components: Iterable[Component], band: Passband, shape: tuple[int, int]) -> np.ndarray:
