@@ -80,7 +80,11 @@ def test_a_format_2_run_carries_on_with_its_optimisers_state(tiny, data_dir, tmp
     out = shutil.copytree(FIXTURES / "run-format-2", tmp_path / "run")
     before = read_checkpoint(out / "checkpoints/last.ckpt")
     run = tiny(
-        "noise=white", "bands=[100,143,217]", "model.network.channels=[4]", "model.network.mixed_precision=false"
+        "instrument=planck_ideal",
+        "noise=white",
+        "bands=[100,143,217]",
+        "model.network.channels=[4]",
+        "model.network.mixed_precision=false",
     )
     train(run, out, data_dir=data_dir)
     after = read_checkpoint(out / "checkpoints/last.ckpt")

@@ -37,7 +37,7 @@ def seen(maps, survey):
 
 
 @pytest.mark.parametrize("widen", [1, 16])
-@pytest.mark.parametrize("name", ["planck", "cmbs4"])
+@pytest.mark.parametrize("name", ["planck_ideal", "cmbs4"])
 def test_the_cmb_is_whole_in_the_base_and_absent_from_the_rest(name, widen):
     instrument = load_instrument(name).select()
     instrument = instrument.replace(
@@ -85,7 +85,7 @@ def test_blur_is_a_gaussian_mean_over_the_cells_that_exist(rows, columns, sigma)
 
 
 def test_channels_have_white_noise_of_the_stated_level(tiny):
-    survey = tiny("nside=64", "instrument=wmap9").survey
+    survey = tiny("nside=64", "instrument=wmap9", "noise=white").survey
     frontend = Frontend(survey.observed, 64, FirstStep())
     channels = frontend(seen(open_noise(survey, None).draw("test", 0), survey))[:, 0]
     channels[0] -= channels[-1]

@@ -147,6 +147,7 @@ class Run(Settings):
         """The key of a setting that keeps `later` from carrying this run on. It may be longer, on another machine."""
         ignored: Any = {
             "labels": True,
+            "survey": {"instrument": {"name"}},
             "model": {"steps"} if later.model.steps > self.model.steps else set(),
             "trainer": {"accelerator", "workers", "compile", "find_unused_parameters", "validations"},
         }
