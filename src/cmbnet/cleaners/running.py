@@ -33,7 +33,7 @@ class Treatment:
     def __call__(self, other: Observations) -> Cleaned:
         other = other.band_limited() if self.harmonic else replace(other)
         other = without_dipole(other) if self.dipole_removed else other
-        other = _calibrated(other, Calibration(None, self.correction, self.uncertainty), harmonic=self.harmonic)
+        other = calibrated(other, Calibration(None, self.correction, self.uncertainty), harmonic=self.harmonic)
         return self.finished(self.combine(other), other)
 
     def finished(self, cleaned: Cleaned, observations: Observations) -> Cleaned:
@@ -83,7 +83,7 @@ def run_cleaner(cleaner: Cleaner, observations: Observations, *, calibrate: bool
     calibration = measure(observations) if calibrate else Calibration()
     if (found := calibration.correction) is not None:
         calibration = replace(calibration, correction=np.pad(found, ((0, 0), (0, n_ell - found.shape[1])), "edge"))
-    observations = _calibrated(observations, calibration, harmonic=harmonic)
+    observations = calibrated(observations, calibration, harmonic=harmonic)
     fitted = cleaner.fit(observations)
     if not isinstance(fitted, Fitted):
         raise CmbnetError(f"{cleaner.name}'s fit gave a {type(fitted).__name__}: return Fitted(Cleaned(cmb, kept))")
@@ -97,7 +97,7 @@ def run_cleaner(cleaner: Cleaner, observations: Observations, *, calibrate: bool
     return Outcome(treatment.finished(fitted.cleaned, observations), calibration, treatment)
 
 
-def _calibrated(observations: Observations, calibration: Calibration, *, harmonic: bool) -> Observations:
+def calibrated(observations: Observations, calibration: Calibration, *, harmonic: bool) -> Observations:
     """A `harmonic` cleaner is told the beams that the maps have, which spares correcting and transforming them."""
     if not harmonic or calibration.correction is None:
         return calibration.applied(observations)

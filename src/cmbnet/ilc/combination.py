@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,15 @@ _LEVEL_NSIDE = 32
 _MAPS_PER_BAND, _OTHER_MAPS = 7, 10  # float32 maps of each Stokes parameter at the peak, besides the input
 
 
+class Parts(NamedTuple):
+    """The harmonic coefficients that a `Combination` goes through."""
+
+    free: np.ndarray
+    start: np.ndarray
+    """The base less the free channels times the weights that are the same all over the sky."""
+    combined: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Combination:
     """A linear map from the bands to one map: a base, less free channels times weights that may vary over the sky."""
@@ -37,7 +46,15 @@ class Combination:
     """Whether the pixels' aliasing is taken out of the result alone, and not out of every band."""
 
     @classmethod
-    def fit(
+    def fit(cls, bands: BandMaps, method: str, **options: Any) -> tuple[Self, np.ndarray]:
+        """`fit_parts`, with the (stokes, pixel) map that the weights make of the bands on the whole sphere."""
+        combination, parts = cls.fit_parts(bands, method, **options)
+        combined = parts.combined
+        del parts
+        return combination, combination.to_map(combined, bands)
+
+    @classmethod
+    def fit_parts(
         cls,
         bands: BandMaps,
         method: str,
@@ -46,33 +63,38 @@ class Combination:
         nulls: np.ndarray | None = None,
         rough: bool = False,
         **needlet_options: Any,
-    ) -> tuple[Self, np.ndarray]:
-        """The weights of least variance, and the (stokes, pixel) map that they make of the bands on the whole sphere.
+    ) -> tuple[Self, Parts]:
+        """The weights of least variance, and what they make of the bands.
 
-        It holds the (band,) `spectrum`, by default the CMB's, and none of the (spectrum, band) `nulls`.
+        The result holds the (band,) `spectrum`, by default the CMB's, and none of the (spectrum, band) `nulls`.
         `needlet_options` go to `fit_needlets`.
         """
         matrix = constrained_channels(bands, spectrum, nulls)
         scale = 1.0 if spectrum is None else float(np.abs(matrix[0, :, 0]).max())
         matrix[0] /= scale
-        start = cls(matrix, np.zeros(0), scale=scale, rough=rough)
-        base, free = start._split(bands)
+        channels = cls(matrix, np.zeros(0), scale=scale, rough=rough)
+        base, free = channels._split(bands)
         if method == "hilc":
             weights = harmonic_weights(covariance(base, free), float(bands.kept.mean()), bands.uncertainty)
         else:
             weights = pixel_weights(base, free, bands.uncertainty)
-        combined, needlets = subtract(base, free, weights), list[Needlet]()
+        combined = start = subtract(base, free, weights)
+        needlets: list[Needlet] = []
         if method == "nilc" and len(free):
-            combined, needlets = fit_needlets(combined, free, bands, NeedletSettings(), **needlet_options)
-        return replace(start, weights=weights, needlets=tuple(needlets)), start._map(combined, bands)
+            combined, needlets = fit_needlets(start, free, bands, NeedletSettings(), **needlet_options)
+        return replace(channels, weights=weights, needlets=tuple(needlets)), Parts(free, start, combined)
 
     def __call__(self, bands: BandMaps) -> np.ndarray:
         """(stokes, pixel): other maps with the same bands and beams, combined alike."""
+        return self.to_map(self.parts(bands).combined, bands)
+
+    def parts(self, bands: BandMaps) -> Parts:
         base, free = self._split(bands)
-        combined = subtract(base, free, self.weights)
+        start = subtract(base, free, self.weights)
+        combined = start.copy()
         for needlet in self.needlets:
             needlet.subtract(combined, needlet.fields(free[:, needlet.stokes]))
-        return self._map(combined, bands)
+        return Parts(free, start, combined)
 
     def weights_at(self, ell: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """(stokes, band, ℓ, point): what multiplies each band's map, at these multipoles and (point, 3) directions."""
@@ -94,7 +116,8 @@ class Combination:
             free[..., 0] -= math.sqrt(4 * math.pi) * zero_levels(synthesis(smooth, nside), kept)
         return base, free
 
-    def _map(self, alm: np.ndarray, bands: BandMaps) -> np.ndarray:
+    def to_map(self, alm: np.ndarray, bands: BandMaps) -> np.ndarray:
+        """(stokes, pixel) from `Parts.combined`."""
         result = synthesis(alm, bands.nside)
         if self.rough:
             # A foreground's alias has its spectrum, so the weights have removed that too, and only the CMB's is left.

@@ -1,12 +1,13 @@
 """Weights that vary over the sky, in bands of multipoles (Delabrouille et al. 2009). E and B are cleaned apart."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from cmbnet.ilc.faint import FaintSky, faint_sky
 from cmbnet.ilc.harmonic import with_floor
 from cmbnet.ilc.local import local_weights
 from cmbnet.ilc.settings import NeedletSettings
@@ -57,15 +58,24 @@ def windows(lmax: int, first: float, *, merge_top: bool = False) -> list[np.ndar
 
 
 def fit_needlets(
-    start: np.ndarray, free: np.ndarray, bands: BandMaps, settings: NeedletSettings, *, merge_top: bool = False
+    start: np.ndarray,
+    free: np.ndarray,
+    bands: BandMaps,
+    settings: NeedletSettings,
+    *,
+    merge_top: bool = False,
+    watch: Callable[[int, np.ndarray, FaintSky], None] | None = None,
 ) -> tuple[np.ndarray, list[Needlet]]:
-    """A global ILC of the `bands`, (stokes, alm), with local corrections from their `free` channels, and those."""
+    """A global ILC of the `bands`, (stokes, alm), with local corrections from their `free` channels, and those.
+
+    `watch` is called with each needlet's stokes index and window, and what it saw on the faint sky.
+    """
     first = settings.first_peak / math.sqrt(bands.kept.mean())
     spectra = cross_spectrum(start, start)
     combined, needlets = start.copy(), []
     for number, window in enumerate(windows(lmax_of(start), first, merge_top=merge_top)):
         freedom = settings.large_scale_freedom if number < 2 else settings.freedom
-        for needlet, fields in _fit_window(start, free, spectra, bands, window, freedom):
+        for needlet, fields in _fit_window(start, free, spectra, bands, window, freedom, watch):
             needlet.subtract(combined, fields)
             needlets.append(needlet)
     return combined, needlets
@@ -78,7 +88,13 @@ def weight_bytes(lmax: int, n_bands: int) -> int:
 
 
 def _fit_window(
-    start: np.ndarray, free: np.ndarray, spectra: np.ndarray, bands: BandMaps, window: np.ndarray, freedom: float
+    start: np.ndarray,
+    free: np.ndarray,
+    spectra: np.ndarray,
+    bands: BandMaps,
+    window: np.ndarray,
+    freedom: float,
+    watch: Callable[[int, np.ndarray, FaintSky], None] | None,
 ) -> Iterator[tuple[Needlet, np.ndarray]]:
     """The needlet of T, or those of E and B, each with its fields."""
     rows, block = _geometry(window.size)[0], _block(window.size, len(free) + 1)
@@ -90,7 +106,10 @@ def _fit_window(
         fit = window**FIT_EXPONENT * _whitening(spectrum)[: window.size]
         fields = _filtered(np.concatenate([start[None, stokes], free[:, stokes]]), fit)
         sums = with_floor(grid.block_products(fields, area, block), bands.uncertainty)
-        weights = local_weights(sums, grid.pool(area, block), _modes(fit**2 * spectrum[: window.size]), freedom)
+        cells, modes = grid.pool(area, block), _modes(fit**2 * spectrum[: window.size])
+        weights = local_weights(sums, cells, modes, freedom)
+        if watch:
+            watch(stokes, window, faint_sky(sums, cells, fit, modes))
         if window[:2].any():
             # Undoing the whitening would magnify what the weights scatter to the largest scales.
             needlet = Needlet(stokes, np.sqrt(window), np.sqrt(window), weights)
