@@ -21,7 +21,8 @@ def main():
     jobs += [["reconstruct.py", "--nside", str(nside), "--maps", "100"] for nside in (64, 512, 2048)]
     jobs += [["predict_planck.py"], ["accuracy.py", *for_accuracy], ["calibration.py", "time"], ["contention.py"]]
     if torch.cuda.is_available():
-        jobs += [["train_step.py", "--device", "cuda", "--only", "speed"], ["gpu.py"]]
+        jobs += [["train_step.py", "--device", "cuda", "--only", "speed"]]
+    jobs += [["gpu.py"]]
     failed = []
     for script, *options in jobs:
         print(f"\n== {' '.join([script, *options])}", flush=True)

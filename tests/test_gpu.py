@@ -15,11 +15,12 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 
 def test_noise_is_drawn_on_the_device(tiny, data_dir):
-    batches = Images(tiny("nside=32").survey, "train", data_dir, batch=2)
-    clean = batches[0]
-    noisy = batches.finish({name: torch.as_tensor(x).cuda() for name, x in clean.items()})
+    batches = Images(tiny("nside=32", "noise=white").survey, "train", data_dir, batch=2)
+    (clean,) = batches.stream([0], threads=2, device=torch.device("cuda", 0))
+    assert clean["images"].is_pinned()
+    noisy = batches.finish({name: x.cuda() for name, x in clean.items()})
     assert noisy["images"].is_cuda
-    depths = (noisy["images"].cpu().numpy() - clean["images"]).std(axis=(0, 2, 3, 4)) * pixel_arcmin(32)
+    depths = (noisy["images"].cpu() - clean["images"]).numpy().std(axis=(3, 4)).mean(axis=(0, 2)) * pixel_arcmin(32)
     np.testing.assert_allclose(depths, [77.4, 33, 46.8, 153.6], rtol=0.03)
 
 

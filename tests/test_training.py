@@ -117,6 +117,18 @@ def test_training_noise_is_fresh_and_at_the_instruments_depth(tiny, data_dir):
     np.testing.assert_array_equal(validation[0]["images"], validation[0]["images"])
 
 
+@pytest.mark.parametrize("options", [("mask=galactic", "bands=[217,100]"), ("noise=one_over_f",)])
+def test_threads_stream_the_stores_skies_in_order(tiny, data_dir, options):
+    survey = tiny(*options, "noise.level=1e-6").survey
+    examples = Images(survey, "train", data_dir, batch=2)
+    batches = map(examples.finish, examples.stream(range(4), threads=3, device=torch.device("cpu")))
+    found = torch.cat([torch.cat([batch["images"], batch["cmb"][:, None]], dim=1) for batch in batches])
+    for number, example in enumerate(found):
+        sky, cmb = Simulator(survey).simulate("train", examples._sky_of(number))
+        expected = remove_zero_levels(np.concatenate([sky, cmb[None]]), survey.kept())
+        np.testing.assert_allclose(example, survey.layout().flatten(expected), rtol=1e-5, atol=0.01)
+
+
 def test_an_epoch_visits_each_sky_once(tiny, data_dir):
     examples = Images(tiny().survey, "train", data_dir)
     epochs = [[examples[4 * epoch + i]["cmb"].tobytes() for i in range(4)] for epoch in range(3)]

@@ -27,6 +27,7 @@ FORMAT_VERSION = 1
 _METADATA = "zarr.json"
 _FLOAT = np.dtype("<f4")
 _CRC_BYTES = 4
+_PIECE_BYTES = 1 << 21
 _LISTED_BYTES = 40  # an int and its place in a list
 
 log = logging.getLogger(__name__)
@@ -124,8 +125,13 @@ class Store:
                 raise
             raise CmbnetError(f"{self.path}: the disk is full: make room and rerun, which carries on") from error
 
-    def read(self, name: str, index: int, *selection: int | slice | Sequence[int]) -> np.ndarray:
-        """One array of one item, or part of it: an index, a slice or a list of indices for each leading axis."""
+    def read(
+        self, name: str, index: int, *selection: int | slice | Sequence[int], out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """One array of one item, or part of it: an index, a slice or a list of indices for each leading axis.
+
+        `out` is a float32 array of the result's shape. Whole chunks go straight into it.
+        """
         spec = self.arrays[name]
         if not 0 <= index < self.length:
             raise IndexError(f"{self.path} has no item {index}: it holds {self.length}")
@@ -133,7 +139,8 @@ class Store:
         picks = [np.arange(n)[pick] for n, pick in zip(spec.shape, selection, strict=True)]
         touched = [np.unique(pick // size) for pick, size in zip(picks, spec.chunks, strict=True)]
 
-        block = np.empty([len(cells) * size for cells, size in zip(touched, spec.chunks, strict=True)], _FLOAT)
+        shape = tuple(len(cells) * size for cells, size in zip(touched, spec.chunks, strict=True))
+        block = out if out is not None and out.shape == shape else np.empty(shape, _FLOAT)
         for place in np.ndindex(*map(len, touched)):
             window = block[spec.window(place)]
             chunk = window if window.flags.c_contiguous else np.empty(spec.chunks, _FLOAT)
@@ -146,7 +153,10 @@ class Store:
             within = np.searchsorted(touched[axis], picks[axis] // size) * size + picks[axis] % size
             if not np.array_equal(within, np.arange(block.shape[axis])):
                 block = block.take(within, axis)
-        return block
+        if out is None or out is block:
+            return block
+        out[...] = block
+        return out
 
     def _description(self) -> dict[str, Any]:
         arrays = {name: {"shape": list(shape), "chunks": list(chunks)} for name, (shape, chunks) in self.arrays.items()}
@@ -280,13 +290,18 @@ def _write_chunk(file: Path, chunk: np.ndarray) -> None:
 
 def _read_chunk(file: Path, chunk: np.ndarray) -> None:
     repair = "rerun the command, which rebuilds that item alone"
+    content, checksum = chunk.reshape(-1).view(np.uint8), 0
     try:
         with file.open("rb") as stream:
-            stream.readinto(chunk.data)
+            # Only for large `bytes` does google_crc32c let other threads run meanwhile.
+            for start in range(0, content.size, _PIECE_BYTES):
+                piece = stream.read(min(_PIECE_BYTES, content.size - start))
+                checksum = google_crc32c.extend(checksum, piece)
+                content[start : start + len(piece)] = np.frombuffer(piece, np.uint8)
             stored = stream.read()
     except FileNotFoundError:
         raise CmbnetError(f"{file} is missing: {repair}") from None
-    if stored != _checksum(chunk):
+    if stored != checksum.to_bytes(_CRC_BYTES, "little"):
         with suppress(OSError):  # the store may be read-only
             file.unlink()  # so that the next fill sees the gap without reading the whole store
         advice = f"delete it and {repair}" if file.exists() else f"it has been removed; {repair}"

@@ -40,9 +40,9 @@ class Skies:
     def path(self) -> Path:
         return self.store.path
 
-    def read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """The bands (band, stokes, row, column) and the target (stokes, row, column)."""
-        return self.store.read("sky", index, self._bands), self.store.read("target", index)
+    def read(self, index: int, *, out: tuple[Any, Any] = (None, None)) -> tuple[np.ndarray, np.ndarray]:
+        """The bands (band, stokes, row, column) and the target (stokes, row, column), in `out` if that is given."""
+        return self.store.read("sky", index, self._bands, out=out[0]), self.store.read("target", index, out=out[1])
 
     def cmb(self, index: int) -> np.ndarray:
         """(band, stokes, pixel): the CMB alone in each band of a test sky, as whole maps."""

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from cmbnet.cleaners.networks import Network
 from cmbnet.cleaners.networks.base import Batches
+from cmbnet.cleaners.networks.images import Images
 from cmbnet.resources import threads
 from cmbnet.simulation.skies import prepare_skies
 from cmbnet.training.baseline import best_ilc_mse_uk2
@@ -106,6 +107,9 @@ class SkyData(lightning.LightningDataModule):
         return self.trainer.strategy.root_device.type == "cuda"
 
     def _load(self, batches: Any, numbers: Sequence[int], workers: int) -> Iterator[Any]:
+        if workers and isinstance(batches, Images):
+            yield from batches.stream(numbers, threads=workers, device=self.trainer.strategy.root_device)
+            return
         yield from DataLoader(
             batches,
             batch_size=None,
