@@ -74,9 +74,9 @@ def glowing(**arguments):
     return survey(sky=load_sky({"components": [{"_target_": "glow.Glow", **arguments}]}))
 
 
-@pytest.mark.parametrize("kind", ["random", "fixed"])
-def test_a_component_adds_its_emission_through_each_beam_and_changes_nothing_else(kind):
-    plain, added = (Simulator(survey(nside=16, sky=Sky(kind=kind, components=more))) for more in ([], [dipole]))
+@pytest.mark.parametrize("sky", [Sky(instrument_errors=False), Sky(kind="fixed")], ids=lambda sky: sky.kind)
+def test_a_component_adds_its_emission_through_each_beam_and_changes_nothing_else(sky):
+    plain, added = (Simulator(survey(nside=16, sky=sky.replace(components=more))) for more in ([], [dipole]))
     (before, target), (after, same_target) = plain.simulate("val", 0), added.simulate("val", 0)
     np.testing.assert_array_equal(target, same_target)
     x = hp.pix2vec(16, np.arange(3072))[0]
