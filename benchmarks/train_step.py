@@ -90,7 +90,7 @@ def compare_speed(model, args):
 def examples(model, nside, split, count):
     """Noisy bands and scaled targets: padded full skies for unet8, and base faces for unet5."""
     skies = {"train": count, "val": count, "test": 2}
-    survey = Survey(instrument=load_instrument("planck"), nside=nside, sky={"kind": "fixed"}, skies=skies)
+    survey = Survey(instrument=load_instrument("planck_ideal"), nside=nside, sky={"kind": "fixed"}, skies=skies)
     simulator, noise, layout = Simulator(survey), GaussianNoise(survey), survey.layout()
     stacks = []
     for index in range(count):

@@ -9,6 +9,7 @@ from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bandpass import passband
 from cmbnet.instrument.responses import SPECTRA
 from cmbnet.simulation import systematics
+from cmbnet.simulation.building import for_testing
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.simulator import Simulator
 
@@ -96,6 +97,14 @@ def test_each_sky_has_its_own_knee_and_a_third_have_none():
         cl = np.mean([hp.anafast(source.draw("val", index, draw)[0, 0], iter=0) for draw in range(20)], axis=0)
         ratio = cl[ell] / ((30 * ARCMIN) ** 2 * (1 + (knees[index, 0] / ell) ** 2))
         np.testing.assert_allclose(ratio.reshape(3, -1).mean(axis=1), 1, atol=0.06)
+
+
+def test_the_default_noise_varies_only_with_random_skies(compose):
+    assert compose().survey.noise.kind == "instrument" and compose().survey.sky.has_errors
+    paper = compose("experiment=paper").survey
+    assert (paper.instrument.name, paper.noise.kind, paper.sky.has_errors) == ("planck_ideal", "white", False)
+    tested = for_testing(compose("nside=16").survey, sky="fixed")
+    assert open_noise(tested, None).pixel_sigma.shape == (4, 1, 1)
 
 
 def test_white_noise_and_template_skies_stay_even():

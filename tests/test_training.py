@@ -105,7 +105,7 @@ def test_a_unet_learns(tiny, data_dir, tmp_path):
 
 
 def test_training_noise_is_fresh_and_at_the_instruments_depth(tiny, data_dir):
-    survey = tiny("skies.train=1", "nside=32").survey
+    survey = tiny("skies.train=1", "nside=32", "noise=white").survey
     training, validation = Images(survey, "train", data_dir, batch=2), Images(survey, "val", data_dir)
 
     def images(draw):
