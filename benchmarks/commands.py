@@ -57,7 +57,7 @@ def one_size(nside, fields, *, peer):
         print(f"  evaluate(), against BROOM and healpy's spectra: {2 * (read + broom + score) / evaluate:.2f}x")
 
     plain, _ = api("plain_load", survey, files)
-    for name, steps in (("hybrid", 100), ("unet5", 2), ("unet8", 2)):
+    for name, steps in (("hybrid", 100), ("unet5_paper", 2), ("unet8_paper", 2)):
         (load, one_pass, repeats), peak = api("load", [*survey, "scale=standard", f"model={name}"], steps)
         against = "" if name == "hybrid" else f"; {plain / load:.1f}x healpy and NumPy"
         print(f"  load, {name}: {load:.4f} s, {load / (repeats * one_pass):.1%} of a step of ", end="")

@@ -67,7 +67,7 @@ def describe(what, seconds):
 
 def paper_run(args):
     """`experiment=paper` on a few skies of the built-in Galaxy, which needs no download."""
-    model = yaml.safe_load((CONF / "model" / "unet8.yaml").read_bytes()) | {"steps": STEPS, "batch": args.batch}
+    model = yaml.safe_load((CONF / "model" / "unet8_paper.yaml").read_bytes()) | {"steps": STEPS, "batch": args.batch}
     survey = {"instrument": load_instrument("planck_ideal"), "nside": args.nside, "sky": {"kind": "fixed"}}
     survey["skies"] = {"train": args.skies, "val": 1, "test": 2}
     trainer = {"workers": args.workers, "compile": args.compile, "micro_batch": args.micro_batch}

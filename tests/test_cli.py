@@ -47,7 +47,7 @@ def test_every_choice_composes_and_changes_something(compose, group):
     [
         ("train nside=100", "nside=100: must be a power of two"),
         ("train modle=unet8", "there is no option modle"),
-        ("train model=unet9", "choose from custom, hybrid, unet5, unet8"),
+        ("train model=unet9", "choose from custom, hybrid, unet5, unet5_paper, unet8"),
         ("train bands=[143,999]", "no band 999"),
         ("train model.lr=fast", "model.lr='fast'"),
         ("train trainer.devices=5", "shared equally"),

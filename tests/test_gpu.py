@@ -24,7 +24,7 @@ def test_noise_is_drawn_on_the_device(tiny, data_dir):
     np.testing.assert_allclose(depths, [77.4, 33, 46.8, 153.6], rtol=0.03)
 
 
-@pytest.mark.parametrize(("name", "compiled"), [("hybrid", False), ("unet5", False), ("unet5", True)])
+@pytest.mark.parametrize(("name", "compiled"), [("hybrid", False), ("unet5", False), ("unet5_paper", True)])
 def test_a_gpu_is_used_and_its_mixed_precision_agrees_with_float32_on_a_cpu(tiny, data_dir, tmp_path, name, compiled):
     run = tiny(f"model={name}", "nside=32", "model.steps=20", "trainer=auto", f"trainer.compile={compiled}")
     best = train(run, tmp_path, data_dir=data_dir)

@@ -141,7 +141,7 @@ def test_maps_of_the_wrong_shape_are_refused(model):
         model.clean(observe(model.survey)[0][:3])
 
 
-@pytest.mark.parametrize("name", ["hybrid", "unet5"])
+@pytest.mark.parametrize("name", ["hybrid", "unet5", "unet5_paper"])
 @pytest.mark.parametrize("experiment", ["one_band", "ideal", "patch_masked", "cmbs4_u", "cmbs4_qu"])
 def test_other_experiments_train_and_clean(tiny, data_dir, tmp_path, experiment, name):
     run = tiny(f"experiment={experiment}", f"model={name}", "model.steps=1")

@@ -34,11 +34,12 @@ from cmbnet.units import pixel_arcmin
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 SMALL_UNET = (
-    "model=unet5",
+    "model=unet5_paper",
     "model.network.channels=[4,8]",
     "model.network.encoder_kernels=[4,4]",
     "model.network.decoder_kernels=[4,2]",
 )
+SMALL_RESIDUAL_UNET = ("model=unet5", *SMALL_UNET[1:], "model.network.crop=16")
 
 
 def weights(out):
@@ -67,11 +68,13 @@ def finished(tiny, data_dir, tmp_path_factory):
 
 @pytest.mark.parametrize(("model", "count"), [("unet8", 100_689_681), ("unet5", 6_265_419)])
 def test_configs_are_the_papers_networks_and_recipe(compose, model, count):
-    run = compose("experiment=paper", f"model={model}")
+    run = compose("experiment=paper", *(["model=unet5_paper"] if model == "unet5" else []))
     recipe = run.model
-    with torch.device("meta"):
-        network = build_network(recipe.network, run.survey)
-    assert sum(parameter.numel() for parameter in network.parameters()) == count
+    for settings in (recipe.network, compose(f"model={model}").model.network):
+        with torch.device("meta"):
+            network = build_network(settings, run.survey)
+        assert sum(parameter.numel() for parameter in network.parameters()) == count
+    assert not recipe.network.linear_path
     assert (recipe.loss, recipe.optimizer, recipe.steps, recipe.repeats, recipe.batch) == ("l1", "adam", 10_000, 3, 12)
     np.testing.assert_allclose([recipe.lr_at(step) for step in (0, 3333, 9999)], [0.1, 0.1 * 1e-5 ** (1 / 3), 1e-6])
 
@@ -145,7 +148,7 @@ def test_crops_depend_on_the_draw_alone(tiny, data_dir):
     assert not np.array_equal(first[7]["images"], first[8]["images"])
 
 
-@pytest.mark.parametrize("model", [("model=hybrid",), SMALL_UNET])
+@pytest.mark.parametrize("model", [("model=hybrid",), SMALL_UNET, SMALL_RESIDUAL_UNET])
 def test_an_interrupted_run_ends_with_the_same_weights(tiny, data_dir, tmp_path, model):
     run, out = tiny(*model), tmp_path / "broken"
     train(run, tmp_path / "whole", data_dir=data_dir)

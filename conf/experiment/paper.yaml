@@ -1,7 +1,7 @@
 # @package _global_
 # The published set-up of Wang et al. 2022.
 defaults:
-  - override /model: unet8
+  - override /model: unet8_paper
   - override /sky: pysm
   - override /scale: paper
 instrument: planck_ideal

@@ -8,3 +8,4 @@ network:
   channels: [32, 64, 128, 256, 512]
   encoder_kernels: [4, 4, 4, 4, 4]
   decoder_kernels: [4, 4, 4, 4, 2]
+  crop: 64

@@ -1,20 +1,22 @@
-# The full-sky network of Wang et al. 2022.
+# The full-sky network of Wang et al. 2022, with a recipe that converges on a CPU (docs/unet.md).
 name: unet8
 network:
   kind: unet
   channels: [16, 32, 64, 128, 256, 512, 1024, 2048]
   encoder_kernels: [5, 5, 4, 4, 4, 4, 4, 4]
   decoder_kernels: [4, 4, 4, 4, 4, 4, 5, 5]
-  t_scale: 5
+  linear_path: true
+  crop: 256
+  freeze_norm_at: 0.3
   mixed_precision: true
-loss: l1
-optimizer: adam
+loss: huber
+optimizer: adamw
 scheduler: null
-lr: 0.1
-final_lr: 1.0e-6
-decay: exponential
-warmup: 0.0
-clip: 0.0
-repeats: 3
+lr: 0.0015
+final_lr: 0.000015
+decay: linear
+warmup: 0.03
+clip: 1.0
+repeats: 1
 steps: null  # null: the scale's
 batch: null

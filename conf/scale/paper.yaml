@@ -8,9 +8,15 @@ budgets:  # of each model, on the full sky and on a patch
     full: {steps: 60000, batch: 32}
     patch: {steps: 60000, batch: 32}
   unet8:
+    full: {steps: 30000, batch: 32}
+    patch: {steps: 30000, batch: 32}
+  unet5:
+    full: {steps: 60000, batch: 128}
+    patch: {steps: 60000, batch: 128}
+  unet8_paper:
     full: {steps: 10000, batch: 12}
     patch: {steps: 10000, batch: 12}
-  unet5:
+  unet5_paper:
     full: {steps: 10000, batch: 12}
     patch: {steps: 10000, batch: 128}
   custom:

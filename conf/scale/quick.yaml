@@ -8,9 +8,15 @@ budgets:  # of each model, on the full sky and on a patch
     full: {steps: 3000, batch: 16}
     patch: {steps: 1500, batch: 16}
   unet8:
+    full: {steps: 300, batch: 4}
+    patch: {steps: 300, batch: 4}
+  unet5:
+    full: {steps: 1500, batch: 16}
+    patch: {steps: 1500, batch: 16}
+  unet8_paper:
     full: {steps: 150, batch: 2}
     patch: {steps: 150, batch: 12}
-  unet5:
+  unet5_paper:
     full: {steps: 400, batch: 2}
     patch: {steps: 400, batch: 16}
   custom:

@@ -8,9 +8,15 @@ budgets:  # of each model, on the full sky and on a patch
     full: {steps: 16000, batch: 16}
     patch: {steps: 6000, batch: 16}
   unet8:
+    full: {steps: 2000, batch: 8}
+    patch: {steps: 2000, batch: 8}
+  unet5:
+    full: {steps: 16000, batch: 16}
+    patch: {steps: 16000, batch: 16}
+  unet8_paper:
     full: {steps: 800, batch: 1}
     patch: {steps: 800, batch: 12}
-  unet5:
+  unet5_paper:
     full: {steps: 600, batch: 1}
     patch: {steps: 600, batch: 12}
   custom:

@@ -8,3 +8,4 @@ gpus_per_node: ${trainer.devices}
 cpus_per_task: 12
 mem_gb: 96
 timeout_min: 480
+max_num_timeout: 3  # times that a job is requeued at its time limit

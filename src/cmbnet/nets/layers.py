@@ -33,7 +33,7 @@ class Stage(nn.Module):
             return prelu(x.to(bias.dtype) + bias[:, None, None], self.prelu.weight)
         assert norm.running_mean is not None and norm.running_var is not None
         # One value per channel, as at a 1 × 1 bottleneck with a batch of one, has no statistics of its own.
-        if self.training and x.numel() > x.shape[1]:
+        if norm.training and x.numel() > x.shape[1]:
             # The batch's mean cancels the bias. Were it added, its gradient would be pure rounding error, which Adam
             # scales up to full steps. DDP still wants a gradient for it, hence the product with zero.
             mean = norm.running_mean - bias.detach()

@@ -35,13 +35,18 @@ class _BuiltIn(_Network):
 
 
 class UNetSettings(_BuiltIn):
-    """The U-Net of Wang et al. 2022, which maps whole images of the bands to the CMB divided by `t_scale`."""
+    """The U-Net of Wang et al. 2022. As published, it maps whole images of the bands to the CMB over `t_scale`."""
 
     kind: Literal["unet"] = "unet"
     channels: tuple[PositiveInt, ...] = Field(min_length=1)
     encoder_kernels: tuple[Annotated[int, Field(ge=2)], ...]
     decoder_kernels: tuple[Annotated[int, Field(ge=2)], ...]
     t_scale: PositiveFloat = 5.0
+    linear_path: bool = False
+    """Train on crops instead, to predict what a linear estimate leaves. The next two settings are for this alone."""
+    crop: int = Field(64, ge=8)
+    freeze_norm_at: float = Field(0.3, gt=0, le=1)
+    """The fraction of the steps after which BatchNorm keeps to its running statistics."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

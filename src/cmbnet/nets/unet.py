@@ -49,6 +49,12 @@ class UNet(nn.Module):
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def start_from_zero(self) -> None:
+        """Make the output zero and the last stage linear, as suits a network that corrects an estimate."""
+        last = self.decoder[-1]
+        for name, value in {"conv.weight": 0.0, "conv.bias": 0.0, "prelu.weight": 1.0}.items():
+            nn.init.constant_(last.get_parameter(name), value)
+
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[-2:]
         stride = 2 ** len(self.encoder)

@@ -1,6 +1,7 @@
 """The devices and processes that a run trains on."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -54,10 +55,19 @@ def without_banners() -> Iterator[None]:
     """Leave out Lightning's notes on the hardware and its tips. Its warnings still show."""
     levels = _raise_log_levels()
     try:
-        yield
+        with _without_srun_hint():
+            yield
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)
+
+
+@contextmanager
+def _without_srun_hint() -> Iterator[None]:
+    """Wherever Slurm is installed, Lightning warns that a run may need `srun`. cmbnet then starts the ranks itself."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The `srun` command is available")
+        yield
 
 
 def _raise_log_levels() -> dict[logging.Logger, int]:
@@ -75,6 +85,7 @@ class _SpawnedRanks(DDPStrategy):
         super().setup_environment()
 
 
+@_without_srun_hint()
 def _job(hardware: Hardware) -> ClusterEnvironment | None:
     """The job that has started a process for each rank, if there is one. Otherwise the ranks are spawned."""
     job: ClusterEnvironment | None = None

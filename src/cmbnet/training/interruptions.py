@@ -1,6 +1,7 @@
 """Saving a checkpoint when the process is asked to stop."""
 
 import logging
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -81,6 +82,9 @@ def passing_signals_on(trainer: lightning.Trainer) -> Iterator[None]:
     if signal.getsignal(number) is signal.SIG_DFL:
         raise SystemExit(_SIGNALLED + number)  # which, unlike the signal itself, lets Python clean up
     signal.raise_signal(number)
+    if os.environ.get("SUBMITIT_EXECUTOR") == "slurm":
+        # submitit outlives the signal. It would take an error for the job's result, and not wait for it to be requeued.
+        raise SystemExit(_SIGNALLED + number)
     raise CmbnetError(message)
 
 

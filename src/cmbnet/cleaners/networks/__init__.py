@@ -8,7 +8,7 @@ from torch import nn
 from cmbnet.cleaners.networks.base import Network
 from cmbnet.cleaners.networks.custom import CustomNetwork
 from cmbnet.cleaners.networks.hybrid import HybridNetwork
-from cmbnet.cleaners.networks.unet import UNetNetwork
+from cmbnet.cleaners.networks.unet import ResidualUNetNetwork, UNetNetwork
 from cmbnet.nets.settings import CustomSettings, HybridSettings, NetworkSettings, UNetSettings
 from cmbnet.rng import generator
 from cmbnet.simulation.survey import Survey
@@ -29,6 +29,8 @@ def build_network(settings: NetworkSettings, survey: Survey, *, source: ModuleSo
         match settings:
             case HybridSettings():
                 return HybridNetwork(settings, survey)
+            case UNetSettings(linear_path=True):
+                return ResidualUNetNetwork(settings, survey)
             case UNetSettings():
                 return UNetNetwork(settings, survey)
             case CustomSettings():

@@ -1,21 +1,29 @@
-"""Networks that see a whole flattened sky at once, as the paper's U-Net does."""
+"""The paper's U-Net: on whole flattened skies as published, or on crops and beside a linear path."""
 
 import math
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
+from cmbnet.cleaners.frontend import Frontend
 from cmbnet.cleaners.networks.base import Estimate, Needs, Network
 from cmbnet.cleaners.networks.images import Images
+from cmbnet.cleaners.networks.matched import MatchedSkies, NoisyCrops
 from cmbnet.cleaners.protocol import Cleaned
-from cmbnet.nets.settings import UNetSettings
+from cmbnet.nets.linear import LinearPath
+from cmbnet.nets.settings import FirstStep, UNetSettings
 from cmbnet.nets.unet import UNet
+from cmbnet.nets.windows import in_windows
 from cmbnet.observations import Observations
 from cmbnet.simulation.survey import Survey
 from cmbnet.sphere.inpaint import inpaint
 from cmbnet.sphere.levels import remove_zero_levels
+
+_SAMPLED_PIXELS = 6_000_000  # in the crops that the linear path is fitted to; fewer with over four channels, for memory
+_FITTED_PIXELS = 400_000  # of those
 
 
 class WholeSkyNetwork(Network):
@@ -56,9 +64,71 @@ class WholeSkyNetwork(Network):
 class UNetNetwork(WholeSkyNetwork):
     def __init__(self, settings: UNetSettings, survey: Survey) -> None:
         super().__init__(survey)
-        self.body = UNet(self.in_channels, self.out_channels, **settings.model_dump(exclude={"kind", "t_scale"}))
+        self.body = _body(settings, survey)
         self.scale_uk = settings.t_scale if survey.fields == "T" else 1.0
         self.features = settings.channels[0]
 
     def forward(self, images: Tensor, kept: Tensor) -> Estimate:
         return Estimate(self.scale_uk * self.body(self._channels(images)))
+
+
+class ResidualUNetNetwork(Network):
+    """The U-Net predicts the error of a linear estimate, in units of that error's typical size."""
+
+    body: UNet
+
+    def __init__(self, settings: UNetSettings, survey: Survey) -> None:
+        super().__init__(survey)
+        self.settings = settings
+        self.body = _body(settings, survey)
+        self.body.start_from_zero()
+        self.linear = LinearPath(len(survey.observed.bands))
+
+    @property
+    def scale_uk(self) -> Tensor:  # type: ignore[override]
+        return self.linear.smoothing.log_errors[0].exp()
+
+    @cached_property
+    def frontend(self) -> Frontend:
+        return Frontend(self.survey.observed, self.survey.nside, FirstStep(), spin=self.survey.spin)
+
+    def forward(self, images: Tensor, kept: Tensor) -> Estimate:
+        estimate, error, inputs = self.linear(images[:, :, self.wanted])
+        correction = in_windows(self.body, inputs.flatten(1, 2), self.settings.crop)
+        return Estimate(estimate + error * correction)
+
+    def clean(self, observations: Observations) -> Cleaned:
+        kept, layout = observations.kept, self.survey.layout()
+        cmb, _, _ = self._estimate(layout.flatten(self.frontend.matched(observations)), layout.flatten(kept))
+        return Cleaned(layout.unflatten(cmb) * kept, kept)
+
+    def training_batches(self, data_dir: Path, *, size: int) -> NoisyCrops:
+        skies = MatchedSkies(self.survey, "train", data_dir, self.frontend)
+        return NoisyCrops(skies, side=self.settings.crop, batch=size)
+
+    def validation_batches(self, data_dir: Path) -> MatchedSkies:
+        return MatchedSkies(self.survey, "val", data_dir, self.frontend)
+
+    def needs(self) -> Needs:
+        pixels = math.prod(min(side, self.settings.crop) for side in self.survey.image_shape())
+        return Needs(pixels, self.settings.channels[0], cache=1.0)
+
+    def adapt(self, batches: NoisyCrops, *, trained: bool) -> None:
+        if not trained:
+            share = min(4 / (len(self.survey.observed.bands) * len(self.survey.stokes)), 1)
+            sample = {name: torch.from_numpy(x) for name, x in batches.sample(int(share * _SAMPLED_PIXELS)).items()}
+            kept, rng = sample["kept"][:, 0], torch.Generator().manual_seed(0)
+            sampled = kept & (torch.rand(kept.shape, generator=rng) * kept.sum() < share * _FITTED_PIXELS)
+            self.linear.fit(sample["images"][:, :, self.wanted], sample["cmb"][:, self.wanted], sampled)
+
+    def before_step(self, progress: float) -> None:
+        # A few crops of so uneven a sky have statistics of their own, which cleaning won't have.
+        for layer in self.body.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.train(progress < self.settings.freeze_norm_at)
+
+
+def _body(settings: UNetSettings, survey: Survey) -> UNet:
+    fields = len(survey.fields)
+    shape = settings.model_dump(include={"channels", "encoder_kernels", "decoder_kernels", "mixed_precision"})
+    return UNet(len(survey.observed.bands) * fields, fields, **shape)
