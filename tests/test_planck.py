@@ -11,6 +11,7 @@ from astropy import constants, units
 from astropy.io import fits
 from astropy.modeling.physical_models import BlackBody
 
+import cmbnet
 from cmbnet.instrument.bandpass import passband
 from cmbnet.instrument.bands import Instrument
 from cmbnet.instrument.files import load_instrument
@@ -105,3 +106,12 @@ def test_planck_ideal_is_planck_without_its_measurements():
     blank = dict.fromkeys(("beam", "pol_beam", "bandpass", "co_uk_per_k_km_s"))
     assert PLANCK.replace(name="planck_ideal", bands=[band.replace(**blank) for band in PLANCK.bands]) == IDEAL
     assert Instrument.parse(PLANCK.plain()) == load_instrument(PLANCK.plain()) == PLANCK
+
+
+def test_a_checkpoint_of_the_earlier_planck_takes_either_name():
+    fixtures = Path(__file__).with_name("fixtures")
+    model = cmbnet.load_model(fixtures / "checkpoint-format-2-unet.ckpt", device="cpu")
+    with np.load(fixtures / "checkpoint-format-2.npz") as recorded:
+        maps = recorded["maps"]
+    for name in ("planck", "planck_ideal"):
+        np.testing.assert_array_equal(cmbnet.clean(maps, name, model=model).cmb, cmbnet.clean(maps, model=model).cmb)

@@ -141,6 +141,8 @@ def _check_against(model: Model, instrument: InstrumentSource | None, given: dic
 
 def _has_bands_of(instrument: Instrument, trained: Instrument, lmax: int) -> bool:
     """Compared by what matters to cleaning, since a table may have been read or rounded otherwise at training."""
+    if instrument.name == trained.name == "planck" and not any(band.bandpass for band in trained.bands):
+        instrument = load_instrument("planck_ideal")  # what that name stood for when the model was trained
     if not set(trained.names) <= set(instrument.names):
         return False
     own, other = (
