@@ -9,8 +9,8 @@ import numpy as np
 from cmbnet.sphere.transforms import nside_of
 
 
-def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin):
-    """The CMB (pixel,) from full-sky RING temperature maps (band, pixel) in µK_CMB with Gaussian beams.
+def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb"):
+    """The (pixel,) CMB, or "tsz", from full-sky RING temperature maps (band, pixel) in µK_CMB with Gaussian beams.
 
     The settings are those of BROOM's demo configuration: Mexican needlets of width 1.3, merged into bands, with an
     ILC bias of 0.001. The demo stops at ℓ = 150, so a band is added for each further octave or so.
@@ -22,6 +22,7 @@ def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin):
     merging = [0, 14, 17, *range(19, math.floor(math.log(lmax, 1.3)), 3), 40]
     run = {
         "method": "ilc",
+        "component_out": component,
         "domain": "needlet",
         "needlet_config": [{"needlet_windows": "mexican"}, {"width": 1.3}, {"merging_needlets": merging}],
         "ilc_bias": 0.001,

@@ -1,0 +1,103 @@
+"""The cleaners of the Galaxy's components, and of all foregrounds together."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from cmbnet.cleaners.protocol import Cleaned, Fitted
+from cmbnet.cleaners.spectra import band_responses, null_responses
+from cmbnet.ilc.combination import Combination
+from cmbnet.ilc.denoising import Denoiser
+from cmbnet.ilc.spectral import spectral_weights
+from cmbnet.observations import Observations
+from cmbnet.sphere.levels import remove_zero_levels
+
+SOURCES: dict[str, tuple[float, dict[str, float]]] = {
+    "cmb": (0.003, {}),
+    "dust": (0.01, {"dust_beta": 0.15, "dust_temperature": 0.15}),
+    "synchrotron": (0.02, {"synchrotron_beta": 0.15}),
+    "free_free": (0.02, {}),
+    "spinning_dust": (0.2, {}),
+    "co": (0.1, {}),
+    "tsz": (0.01, {}),
+}
+"""What the bands are modelled by: each source's fractional error in any one band, and the rms of its moments."""
+POLARIZED = ("cmb", "dust", "synchrotron")
+
+
+@dataclass(frozen=True)
+class SpectralFit:
+    """The amplitude of `dust`, `synchrotron` or `co`, with unit response to its nominal spectrum."""
+
+    component: str
+    deproject: tuple[str, ...] = ()
+    name: ClassVar[str] = "spectral fit"
+    harmonic: ClassVar[bool] = True
+
+    def fit(self, observations: Observations) -> Fitted:
+        instrument = observations.instrument
+        others = [name for name in (SOURCES if observations.fields == "T" else POLARIZED) if name != self.component]
+        spectra = band_responses(instrument, names := [self.component, *others])
+        shapes = []
+        for name, spectrum in zip(names, spectra, strict=True):
+            error, moments = SOURCES[name]
+            rows = np.vstack(
+                [spectrum, band_responses(instrument, [*moments]) * np.array([*moments.values()])[:, None]]
+            )
+            shapes.append(rows.T @ rows + np.diag(np.square(error * spectrum)))
+        nulls = null_responses(instrument, self.deproject, kept=self.component)
+        weights = spectral_weights(observations, expected_noise(observations), spectra, np.array(shapes), nulls)
+        no_channels = np.zeros((observations.maps.shape[1], observations.lmax + 1, 0))
+        amplitude = Amplitude(Combination(weights[None], no_channels))
+        return Fitted(amplitude(observations), amplitude)
+
+
+@dataclass(frozen=True, eq=False)
+class Amplitude:
+    """A component's map. In T it is zero on the quiet sky, and in Q and U it has the level that the bands show."""
+
+    combination: Combination
+
+    def __call__(self, other: Observations) -> Cleaned:
+        maps = self.combination(other)
+        if other.fields == "T":
+            return Cleaned(remove_zero_levels(maps, other.kept), other.kept)
+        return Cleaned(maps + np.float32(self.combination.matrix[0, :, 2] @ other.levels)[:, None], other.kept)
+
+    def weights_at(self, ell: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        return self.combination.weights_at(ell, directions)
+
+
+@dataclass(frozen=True)
+class Foregrounds:
+    """All that is neither CMB nor noise. The result has a row for each field of each band."""
+
+    name: ClassVar[str] = "gnilc"
+    component: ClassVar[str] = "foregrounds"
+    harmonic: ClassVar[bool] = True
+
+    def fit(self, observations: Observations) -> Fitted:
+        from cmbnet.sky.cmb import fiducial_spectra
+
+        cmb_cl = fiducial_spectra(observations.lmax)[[0] if observations.fields == "T" else [1, 2]]
+        denoiser, maps = Denoiser.fit(observations, expected_noise(observations), cmb_cl)
+        return Fitted(Cleaned(maps.reshape(-1, maps.shape[-1]), observations.kept), Denoised(denoiser))
+
+
+@dataclass(frozen=True, eq=False)
+class Denoised:
+    """A `Denoiser` as a `Fitted.apply`."""
+
+    denoiser: Denoiser
+
+    def __call__(self, other: Observations) -> Cleaned:
+        return Cleaned(self.denoiser(other).reshape(-1, other.kept.size), other.kept)
+
+
+def expected_noise(observations: Observations) -> np.ndarray:
+    """(band, ℓ): the stated noise with its 1/f part, and no less than single precision leaves."""
+    ell = np.maximum(np.arange(observations.lmax + 1), 2)
+    drifts = np.array([(band.ell_knee / ell) ** band.alpha for band in observations.instrument.bands])
+    white = observations.noise_cl
+    return np.maximum(white, 1e-8 * white.max(axis=1, keepdims=True)) * (1 + drifts)
