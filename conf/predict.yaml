@@ -1,11 +1,11 @@
-# Clean observed maps with a trained network or an ILC, and write cmb.fits, metrics.json and report.html.
+# Clean observed maps with a network or an ILC, and write cmb.fits, weights.npz, metrics.json and report.html.
 #   cmbnet predict instrument=planck maps='planck/band_*.fits'
 #   cmbnet predict ckpt=RUN maps=[100.fits,143.fits,217.fits,353.fits]
 defaults:
   - base
   - _self_
 
-maps: []  # HEALPix FITS files, one for each band, in the instrument's order; or a glob that matches them
+maps: []  # HEALPix FITS files, one for each band, in the instrument's order; a glob; or with weights, a folder of skies
 unit: null  # replaces the headers' unit: K_CMB, mK, uK_RJ, MJy/sr..., or a list with one for each map
 input_frame: null  # replaces the headers' frame: G, C (equatorial) or E (ecliptic)
 frame: galactic  # of the result; native keeps the maps' own, and rotates nothing
@@ -14,14 +14,20 @@ halves: []  # [[first half's maps],[second half's maps]] or two globs, for a spe
 pixel_window: true  # false for simulations that sample the sky at pixel centres
 calibrate: true  # measure the bands' gains and beams against each other, and correct them
 
+component: cmb  # or y, dust, synchrotron, co or foregrounds, which is written to y.fits and so on
+deproject: []  # spectra that the result has no response to: tsz, cib, dust, dust_beta, synchrotron, co, cmb...
+fwhm_arcmin: null  # the result's Gaussian beam; null is the instrument's target, or wider if the component needs it
+weights: null  # the out= of an earlier predict: combine the maps with what that fitted
+measure_transfer: false  # fit again with a known signal added, to measure how much of it is lost
+
 ckpt: null  # a checkpoint or a run folder, which fixes the bands, the Nside and the fields
 network: null  # with the ckpt of model=custom: the class that it was trained with, such as my.Net
 
 instrument: null  # without ckpt: planck, wmap9, cmbs4 or a YAML file
 method: null  # without ckpt: nilc (needlet; the default), hilc (harmonic) or ilc (pixel)
 bands: null  # without ckpt: the bands that the maps are, if not the instrument's default ones or all of them
-nside: null  # without ckpt: the working resolution; null is the coarsest map's, at most 1024
-fields: null  # without ckpt: T (the default) or QU
+nside: null  # without ckpt: the working resolution; null is the finest map's
+fields: null  # without ckpt: T (the default), QU or TQU
 
 reference: null  # a CMB map to compare with, at any Nside
 reference_unit: null  # replaces its header's unit

@@ -91,11 +91,11 @@ def test_the_command_writes_a_map_metrics_and_a_report(folder, tmp_path):
         assert np.mean(curve["TT"][1:6]) == pytest.approx(1000, rel=0.07)
     assert read_map(tmp_path / "cmb.fits").fwhm_arcmin == TARGET
     page = (tmp_path / "report.html").read_text()
-    assert page.count("data:image/png") == 6 and "&lt;b&gt;$toy" in page and "<b>$toy" not in page
+    assert page.count("data:image/png") == 8 and "&lt;b&gt;$toy" in page and "<b>$toy" not in page
 
 
 def test_a_network_is_scored_beside_an_ilc(folder, toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("cmbnet.prediction.job.load_model", lambda path, network: untrained(toy, "hybrid", "U"))
+    monkeypatch.setattr("cmbnet.prediction.choosing.load_model", lambda path, network: untrained(toy, "hybrid", "U"))
     options = ("ckpt=run", f"reference={folder}/truth.fits", "reference_unit=mK", "baselines=[hilc]")
     metrics = command(folder, tmp_path, *options, method="null")
     u, header = hp.read_map(tmp_path / "cmb.fits", h=True)

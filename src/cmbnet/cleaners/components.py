@@ -10,7 +10,9 @@ from cmbnet.cleaners.spectra import band_responses, null_responses
 from cmbnet.ilc.combination import Combination
 from cmbnet.ilc.denoising import Denoiser
 from cmbnet.ilc.spectral import spectral_weights
+from cmbnet.instrument.bands import Instrument
 from cmbnet.observations import Observations
+from cmbnet.observations.maps import white_noise
 from cmbnet.sphere.levels import remove_zero_levels
 
 SOURCES: dict[str, tuple[float, dict[str, float]]] = {
@@ -47,7 +49,7 @@ class SpectralFit:
             )
             shapes.append(rows.T @ rows + np.diag(np.square(error * spectrum)))
         nulls = null_responses(instrument, self.deproject, kept=self.component)
-        weights = spectral_weights(observations, expected_noise(observations), spectra, np.array(shapes), nulls)
+        weights = spectral_weights(observations, _noise_of(observations), spectra, np.array(shapes), nulls)
         no_channels = np.zeros((observations.maps.shape[1], observations.lmax + 1, 0))
         amplitude = Amplitude(Combination(weights[None], no_channels))
         return Fitted(amplitude(observations), amplitude)
@@ -81,7 +83,7 @@ class Foregrounds:
         from cmbnet.sky.cmb import fiducial_spectra
 
         cmb_cl = fiducial_spectra(observations.lmax)[[0] if observations.fields == "T" else [1, 2]]
-        denoiser, maps = Denoiser.fit(observations, expected_noise(observations), cmb_cl)
+        denoiser, maps = Denoiser.fit(observations, _noise_of(observations), cmb_cl)
         return Fitted(Cleaned(maps.reshape(-1, maps.shape[-1]), observations.kept), Denoised(denoiser))
 
 
@@ -95,9 +97,13 @@ class Denoised:
         return Cleaned(self.denoiser(other).reshape(-1, other.kept.size), other.kept)
 
 
-def expected_noise(observations: Observations) -> np.ndarray:
+def _noise_of(observations: Observations) -> np.ndarray:
+    return expected_noise(observations.instrument, observations.lmax, 0 if observations.fields == "T" else 2)
+
+
+def expected_noise(instrument: Instrument, lmax: int, spin: int) -> np.ndarray:
     """(band, ℓ): the stated noise with its 1/f part, and no less than single precision leaves."""
-    ell = np.maximum(np.arange(observations.lmax + 1), 2)
-    drifts = np.array([(band.ell_knee / ell) ** band.alpha for band in observations.instrument.bands])
-    white = observations.noise_cl
+    ell = np.maximum(np.arange(lmax + 1), 2)
+    drifts = np.array([(band.ell_knee / ell) ** band.alpha for band in instrument.bands])
+    white = white_noise(instrument, lmax, spin)
     return np.maximum(white, 1e-8 * white.max(axis=1, keepdims=True)) * (1 + drifts)

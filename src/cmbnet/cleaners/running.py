@@ -66,6 +66,8 @@ class Outcome:
     calibration: Calibration
     apply: Treatment
     """Calibrates and combines other maps of the same sky alike."""
+    has_weights: bool
+    """Whether it does so with the same weights, and not by a fit of their own."""
 
     @property
     def dipole_removed(self) -> bool:
@@ -94,7 +96,7 @@ def run_cleaner(cleaner: Cleaner, observations: Observations, *, calibrate: bool
         cleaner.name, component, harmonic, observations.dipoles is not None, calibration.correction,
         calibration.uncertainty, fitted.apply or (lambda other: cleaner.fit(other).cleaned), levels,
     )  # fmt: skip
-    return Outcome(treatment.finished(fitted.cleaned, observations), calibration, treatment)
+    return Outcome(treatment.finished(fitted.cleaned, observations), calibration, treatment, bool(fitted.apply))
 
 
 def calibrated(observations: Observations, calibration: Calibration, *, harmonic: bool) -> Observations:

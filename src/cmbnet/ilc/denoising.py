@@ -60,7 +60,8 @@ class Denoiser:
     @classmethod
     def fit(cls, bands: BandMaps, noise_cl: np.ndarray, cmb_cl: np.ndarray) -> tuple[Self, np.ndarray]:
         """The weights for this (band, ℓ) noise and (stokes, ℓ) CMB, and the (band, stokes, pixel) foregrounds."""
-        ilc, cmb = Combination.fit_alm(bands, "nilc")
+        ilc, (*_, cmb) = Combination.fit_parts(bands, "nilc")
+        del _
         # Where the ILC's result is mostly noise, subtracting it would do harm, so it is Wiener filtered.
         weights = ilc.weights_at(np.arange(bands.lmax + 1), pixel_vectors(4))
         ilc_noise = np.einsum("sbl,bl->sl", np.median(weights**2, axis=-1), noise_cl)
@@ -81,7 +82,7 @@ class Denoiser:
 
     def __call__(self, bands: BandMaps) -> np.ndarray:
         """(band, stokes, pixel): other maps with the same bands and beams, treated alike."""
-        white = self._whitened(bands, cmb := self.ilc.alm(bands))
+        white = self._whitened(bands, cmb := self.ilc.parts(bands).combined)
         noise = np.zeros_like(white)
         for share in self.shares:
             share.add(noise, _fields(white[:, share.stokes], share.window, _geometry(share.window, len(white))[0]))

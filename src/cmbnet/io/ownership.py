@@ -17,7 +17,7 @@ MAIN_FILES = {
     "train": ("metrics.json", "report.html"),
     "evaluate": ("metrics.json", "report.html"),
     "compare": ("summary.csv", "report.html"),
-    "predict": ("cmb.fits", "metrics.json", "report.html"),
+    "predict": ("cmb.fits", "weights.npz", "metrics.json", "report.html"),
     "reconstruct": ("alm.fits", "modes.npz", "metrics.json", "report.html"),
 }
 """The names that are known before a command has run. Those of its figures are not."""

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Instrument
+from cmbnet.observations.coarser import faded, raised
 from cmbnet.observations.copies import refuse_coarse_pixels, refuse_repeated_bands
 from cmbnet.observations.dipole import without_dipole
 from cmbnet.observations.frames import is_native, mask_in
@@ -32,6 +33,9 @@ class OpenedMaps:
     `nside` is by default the coarsest map's. `unit`, one for all or one for each, and `input_frame` replace what the
     headers say; arrays are otherwise in µK_CMB and Galactic. They are rotated to Galactic coordinates unless `frame` is
     "native". `option` is what errors call the maps.
+
+    With `coarser`, bands may be coarser than `nside`, which is then by default the finest map's; `band_nsides` says
+    instead what each is to be read at. Maps that aren't a `whole_sky`, such as noise alone, aren't checked for being one.
     """
 
     def __init__(
@@ -45,25 +49,35 @@ class OpenedMaps:
         input_frame: str | None = None,
         frame: str = "galactic",
         option: str = "maps",
+        coarser: bool = False,
+        band_nsides: Sequence[int] | None = None,
+        whole_sky: bool = True,
     ) -> None:
         if fields not in (None, "T", "Q", "U", "QU"):
             raise CmbnetError(f"fields={fields}: choose from T, Q, U and QU")
         self.sources = open_sources(
-            maps, instrument, nside=nside, fields=fields, unit=unit, frame=input_frame, option=option
-        )
+            maps, instrument, nside=nside, fields=fields, unit=unit, frame=input_frame, option=option, coarser=coarser,
+            band_nsides=band_nsides,
+        )  # fmt: skip
         self.frame = "G"
         """The one that the maps will be in once they are read."""
         if is_native(frame):
             self.sources, self.frame = in_own_frame(self.sources, option)
         first = self.sources[0]
-        self.nside = first.nside
+        self.band_nsides = tuple(source.nside for source in self.sources)
+        self.nside, self._whole_sky = max(self.band_nsides), whole_sky
         self._n_stokes = len(first.columns if isinstance(first, MapFile) else first.values)
         self.fields = fields or ("T" if self._n_stokes == 1 else "QU")
         self.stokes, spin = ("T", 0) if self.fields == "T" else ("QU", 2)
         stated = [source.fwhm_arcmin for source in self.sources]
-        self.instrument, self._windows = reconciled(instrument.select(), stated, 3 * self.nside - 1, spin)
+        self.stated, self._windows = reconciled(instrument.select(), stated, 3 * self.nside - 1, spin)
+        """The instrument, as far as the maps' headers let it stand."""
+        self._depths, self._spin = self.stated.depths_uk_arcmin(spin=spin), spin
+
+    @property
+    def instrument(self) -> Instrument:
         """With the beams that the maps will have once they are read."""
-        self._depths = self.instrument.depths_uk_arcmin(spin=spin)
+        return faded(self.stated, self.band_nsides, self.nside, self._spin)
 
     def mask(self, source: ArrayLike | str | Path) -> np.ndarray:
         """A boolean map like the maps once they are read, from an array, "galactic", "FILE" or "FILE:COLUMN"."""
@@ -75,13 +89,18 @@ class OpenedMaps:
         require_memory(4 * np.prod(shape, dtype=float), f"holding the maps at Nside {self.nside}", fix="lower nside=")
         maps, kept, windowed = np.empty(shape, np.float32), np.ones(shape[-1], bool), {}
         from_files = isinstance(self.sources[0], MapFile)
-        for index, source in enumerate(tqdm(self.sources, desc="reading maps", leave=False, disable=not from_files)):
+        for index, source in enumerate(
+            tqdm(self.sources, desc="reading maps", leave=False, disable=not (from_files and self._whole_sky))
+        ):
             noise_uk = self._depths[index] / pixel_arcmin(native_nside(source))
-            band = source.read(pixel_window=pixel_window, noise_uk=noise_uk)
-            maps[index] = resample(band.values, self.nside, valid=band.valid, window=self._windows[index])
+            whole, window = self._whole_sky, self._windows[index]
+            band = source.read(pixel_window=pixel_window, noise_uk=noise_uk, check=whole, keep_zeros=not whole)
+            if band.nside < self.nside:
+                band, window = raised(band, self.nside, window), None
+            maps[index] = resample(band.values, self.nside, valid=band.valid, window=window)
             np.copyto(maps[index], np.nan, where=~band.valid)
             kept &= band.valid
-            windowed[band.pixel_window] = self.instrument.names[index]
+            windowed[band.pixel_window] = self.stated.names[index]
         if len(windowed) > 1:
             raise CmbnetError(
                 f"band {windowed[True]} has a pixel window and band {windowed[False]} has none: "
@@ -90,6 +109,8 @@ class OpenedMaps:
         observations = Observations.of(
             maps, self.instrument, kept, fields=self.fields, pixel_window=next(iter(windowed)), frame=self.frame
         )
+        if not self._whole_sky:
+            return observations
         _check(observations)
         sky = CoarseSky(without_dipole(observations))
         sky.refuse_other_frame()

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from cmbnet.errors import CmbnetError
 from cmbnet.sphere.arrays import as_mask
-from cmbnet.sphere.fits import MapFile, open_table
-from cmbnet.sphere.masks import BUILT_IN, _mask_column, read_mask
+from cmbnet.sphere.fits import MapFile
+from cmbnet.sphere.masks import BUILT_IN, mask_in_file, read_mask
 from cmbnet.sphere.ordering import pixel_vectors
 from cmbnet.sphere.resample import resample_mask
 from cmbnet.sphere.transforms import nside_of
@@ -53,6 +53,6 @@ def mask_in(frame: str, source: str | Path | ArrayLike, nside: int, *, stokes: s
         return read_mask(source, nside, stokes=stokes)
     if str(source) == BUILT_IN:
         return rotated_mask(read_mask(source, nside), "G", frame)
-    table = open_table(source, holding=".*MASK.*")
-    mask = resample_mask(as_mask(table.read([_mask_column(table, stokes)])[0], name=str(table.path)), nside)
+    own, table = mask_in_file(source, stokes)
+    mask = resample_mask(own, nside)
     return as_mask(rotated_mask(mask, table.frame if table.frame_stated else frame, frame), name=str(table.path))

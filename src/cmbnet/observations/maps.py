@@ -159,6 +159,10 @@ class Observations(BandMaps):
 
     @property
     def noise_cl(self) -> np.ndarray:
-        spin = 2 * (self.maps.shape[1] - 1)
-        depths = np.radians(self.instrument.depths_uk_arcmin(spin=spin) / 60)
-        return (depths[:, None] * self.instrument.noise_windows(self.lmax, spin=spin)) ** 2
+        return white_noise(self.instrument, self.lmax, 2 * (self.maps.shape[1] - 1))
+
+
+def white_noise(instrument: Instrument, lmax: int, spin: int) -> np.ndarray:
+    """(band, ℓ): the stated noise in µK², without its 1/f part."""
+    depths = np.radians(instrument.depths_uk_arcmin(spin=spin) / 60)
+    return (depths[:, None] * instrument.noise_windows(lmax, spin=spin)) ** 2

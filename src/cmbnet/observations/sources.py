@@ -38,13 +38,14 @@ class MapArray:
     ghz: float
     fwhm_arcmin = None
 
-    def read(self, *, pixel_window: bool, noise_uk: float) -> SkyMap:
-        valid = with_data(self.values)
+    def read(self, *, pixel_window: bool, noise_uk: float, check: bool, keep_zeros: bool) -> SkyMap:
+        valid = ~np.isnan(self.values).any(axis=0) if keep_zeros else with_data(self.values)
         if not valid.any():
             raise CmbnetError(f"{self.name} has only UNSEEN or NaN pixels: give a map with data")
         values = self.values if self.factor == 1 else self.values * np.float32(self.factor)
         fix = "give its true unit with unit="
-        check_amplitude(values, valid, self.name, unit=self.unit, fix=fix, ghz=self.ghz, noise_uk=noise_uk)
+        if check:
+            check_amplitude(values, valid, self.name, unit=self.unit, fix=fix, ghz=self.ghz, noise_uk=noise_uk)
         if seems_nested(values[0], valid):
             raise CmbnetError(f"{self.name} is in NESTED order: bring it to RING with healpy.reorder(map, n2r=True)")
         values = resample(values, self.nside, valid=valid, frame=self.frame, pixel_window=pixel_window)
@@ -82,21 +83,28 @@ def open_sources(
     unit: Units,
     frame: str | None,
     option: str,
+    coarser: bool = False,
+    band_nsides: Sequence[int] | None = None,
 ) -> Sequence[MapFile | MapArray]:
     """The sources of the bands of `instrument.select()`, at `nside` or else the coarsest map's.
 
-    With no `fields`, arrays that hold only Q and U are those, and all else is T.
+    If `coarser` maps are allowed, they keep their own Nside, and the default is the finest map's. `band_nsides` sets
+    each one's. With no `fields`, arrays that hold only Q and U are those, and all else is T.
     """
     items, bands = listed(maps, option), instrument.select().bands
     units = [unit] * len(items) if unit is None or isinstance(unit, str) else list(unit)
     stokes = None if fields is None else "T" if fields == "T" else "QU"
+
+    def nsides(own: list[int]) -> Sequence[int]:
+        working = nside or (max if coarser else min)(own)
+        return band_nsides or [min(each, working) if coarser and working <= max(own) else working for each in own]
+
     if items and all(map(_is_path, items)):
         tables = open_band_tables(items, instrument, option=option, frame=frame)
         _check_units(units, len(tables))
-        nside = nside or min(table.nside for table in tables)
         return [
-            open_map(table, stokes=stokes or "T", unit=each, nside=nside, band=band)
-            for table, band, each in zip(tables, bands, units, strict=True)
+            open_map(table, stokes=stokes or "T", unit=each, nside=own, band=band)
+            for table, band, each, own in zip(tables, bands, units, nsides([t.nside for t in tables]), strict=True)
         ]
     if len(items) != len(bands) or any(map(_is_path, items)):
         shape = (len(bands), len(stokes), 12 * nside**2) if stokes and nside else "(band, pixel) or (band, 2, pixel)"
@@ -108,10 +116,9 @@ def open_sources(
     arrays = [_stokes_rows(item, f"band {band.name}", stokes) for item, band in zip(items, bands, strict=True)]
     if len({len(array) for array in arrays}) > 1:
         raise CmbnetError(f"the bands of {option} differ in shape: give T for all, or Q and U for all")
-    nside = nside or min(map(nside_of, arrays))
     # An astropy Quantity, as PySM gives, knows its unit.
     known = [each or str(getattr(item, "unit", "") or "uK_CMB") for each, item in zip(units, items, strict=True)]
-    return [_array(*each, nside, frame) for each in zip(arrays, bands, known, strict=True)]
+    return [_array(*each, frame) for each in zip(arrays, bands, known, nsides([*map(nside_of, arrays)]), strict=True)]
 
 
 def _is_path(item: Any) -> bool:

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cmbnet.prediction.cleaning import clean, predict
     from cmbnet.prediction.comparison import Comparison, compare
-    from cmbnet.prediction.power import Spectra, spectra
+    from cmbnet.prediction.joint import spectra
+    from cmbnet.prediction.power import Spectra
     from cmbnet.prediction.result import Prediction
 
 __all__ = ["Comparison", "Prediction", "Spectra", "clean", "compare", "predict", "spectra"]
 _MODULES = {
     **dict.fromkeys(("clean", "predict"), "cleaning"),
     **dict.fromkeys(("Comparison", "compare"), "comparison"),
-    **dict.fromkeys(("Spectra", "spectra"), "power"),
+    "spectra": "joint",
+    "Spectra": "power",
     "Prediction": "result",
 }
 

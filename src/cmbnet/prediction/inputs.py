@@ -1,6 +1,5 @@
 """All that one cleaning needs, opened before any of it is read, so that no mistake costs long work."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cmbnet.calibration import measure
-from cmbnet.cleaners.ilc import Ilc
 from cmbnet.cleaners.protocol import Cleaner
+from cmbnet.cleaners.spectra import null_responses
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc.combination import require_room
 from cmbnet.inference import Model
@@ -20,17 +19,22 @@ from cmbnet.observations import Observations, OpenedMaps
 from cmbnet.observations.copies import refuse_shared_data
 from cmbnet.observations.dipole import without_dipole
 from cmbnet.observations.entry import Mask
+from cmbnet.observations.maps import band_limit
 from cmbnet.observations.sources import Maps, Units, listed
-
-logger = logging.getLogger(__name__)
+from cmbnet.prediction.choosing import choose_cleaner
+from cmbnet.prediction.components import COMPONENTS, check_component, default_fwhm_arcmin
+from cmbnet.prediction.weights import FieldWeights
 
 type InstrumentSource = Instrument | Mapping[str, Any] | str | Path
 
-_DEFAULT_NSIDE_LIMIT = 1024  # for files, whose finer maps are often more than a laptop can clean
+_MOST_SHARPENING = 30.0
 
 
 class Inputs:
-    """The `cleaner`, and the `opened` maps and halves by their role. The arguments are `predict`'s."""
+    """The `opened` maps and halves by their role, and the `cleaner` or the `weights` for them.
+
+    The arguments are `predict`'s, for T or for polarization.
+    """
 
     def __init__(
         self,
@@ -39,61 +43,60 @@ class Inputs:
         *,
         model: Model | None = None,
         method: str | Cleaner | None = None,
+        component: str = "cmb",
+        deproject: str | Sequence[str] = (),
+        weights: FieldWeights | None = None,
         bands: Sequence[str | int] | None = None,
         nside: int | None = None,
         fields: str | None = None,
+        fwhm_arcmin: float | None = None,
         mask: Mask = None,
         halves: Sequence[Maps] = (),
         unit: Units = None,
         input_frame: str | None = None,
         frame: str = "galactic",
     ) -> None:
-        if isinstance(halves, str | Path) or len(halves) not in (0, 2):
-            raise CmbnetError("halves must be two sets of maps, each like the maps")
-        sets = {} if maps is None else {"maps": listed(maps)}
-        sets |= {f"half {number}": listed(half, f"half {number}") for number, half in enumerate(halves, 1)}
-        if not sets:
-            raise CmbnetError("give maps, one for each band, or two halves")
+        sets = named_sets(maps, halves)
         names = None if bands is None else tuple(map(str, bands))
-        self.cleaner: Cleaner
-        if model is not None and method is None:
-            _check_against(model, instrument, {"bands": names, "nside": nside, "fields": fields})
-            self.cleaner, survey = model, model.survey
-            used, nside, fields = survey.observed, survey.nside, survey.fields
-        elif model is None and instrument is not None:
-            self.cleaner = method if isinstance(method, Cleaner) else Ilc("nilc" if method is None else method)
-            used = _select(load_instrument(instrument), names, len(next(iter(sets.values()))))
-        else:
-            raise CmbnetError("give either a trained model, or instrument= with or without a method=")
-
-        def opened(nside: int | None) -> dict[str, OpenedMaps]:
-            options: dict[str, Any] = {"nside": nside, "fields": fields, "unit": unit, "input_frame": input_frame}
-            return {role: OpenedMaps(each, used, frame=frame, option=role, **options) for role, each in sets.items()}
-
-        self.opened = opened(nside)
-        if nside is None:
-            nside = min(each.nside for each in self.opened.values())
-            if nside > _DEFAULT_NSIDE_LIMIT and isinstance(next(iter(sets.values()))[0], str | Path):
-                logger.info(
-                    "Working at Nside %d to save memory: nside=%d keeps the maps' own", _DEFAULT_NSIDE_LIMIT, nside
-                )
-                nside = _DEFAULT_NSIDE_LIMIT
-            self.opened = opened(nside)
-        first, *others = self.opened.values()
-        self.instrument, self.nside, self.stokes = first.instrument, first.nside, first.stokes
-        self.frame, self.mask = first.frame, first.mask
-        if any((o.instrument, o.stokes, o.frame) != (self.instrument, self.stokes, self.frame) for o in others):
-            raise CmbnetError("the maps and the halves differ in their fields, their frames or their stated beams")
-        if model is not None and self.frame != "G":
-            raise CmbnetError("the model was trained in Galactic coordinates: leave frame= out, or use an ILC")
-        if model is not None and self.instrument != used:
-            raise CmbnetError(
-                "the maps' headers state much wider beams than the model was trained for: "
-                "give maps at the bands' own beams, or train a model for these"
+        self.weights, self.cleaner = weights, choose_cleaner(model, method, component, deproject)
+        self.component = weights.treatment.component if weights else component
+        self.masks: list[np.ndarray] = []
+        options: dict[str, Any] = {"unit": unit, "input_frame": input_frame, "frame": frame}
+        if weights:
+            fixed = {"bands": weights.instrument.names, "nside": max(weights.band_nsides)}
+            _check_repeats("the weights were fitted", fixed, {"bands": names, "nside": nside})
+            _check_instrument(
+                "the weights were fitted", weights.instrument, instrument, 3 * max(weights.band_nsides) - 1
             )
-        self.masks = [] if model is None else [model.survey.kept()]
+            options |= {"frame": "galactic" if weights.frame == "G" else "native", "whole_sky": False}
+            self._open(sets, weights.instrument, band_nsides=weights.band_nsides, fields=weights.fields, **options)
+            self._require_as_fitted(weights.instrument, weights.frame, "the weights were fitted")
+            self.masks.append(weights.kept)
+        elif model:
+            survey = model.survey
+            fixed = {"bands": survey.observed.names, "nside": survey.nside, "fields": survey.fields}
+            fixed["fwhm_arcmin"] = survey.observed.target_fwhm_arcmin
+            given = {"bands": names, "nside": nside, "fields": fields, "fwhm_arcmin": fwhm_arcmin}
+            _check_repeats("the model was trained", fixed, given)
+            _check_instrument("the model was trained", survey.observed, instrument, survey.lmax)
+            self._open(sets, survey.observed, nside=survey.nside, fields=survey.fields, **options)
+            self._require_as_fitted(survey.observed, "G", "the model was trained")
+            self.masks.append(survey.kept())
+        elif instrument is not None:
+            used = _select(load_instrument(instrument), names, len(next(iter(sets.values()))))
+            self._open_at_finest(sets, used, nside=nside, fields=fields, **options)
+            self._aim(fwhm_arcmin)
+        else:
+            raise CmbnetError("give instrument=, or else a trained model or weights=")
         self.masks += [] if mask is None else [self.mask(mask)]
-        require_room(len(self.instrument.bands), len(self.stokes), self.nside, inputs=len(self.opened))
+        harmonic = weights.treatment.harmonic if weights else getattr(self.cleaner, "harmonic", False)
+        lmax = band_limit(self.instrument.target_beam(3 * self.nside - 1)) if harmonic else None
+        require_room(len(self.instrument.bands), len(self.stokes), self.nside, lmax=lmax, inputs=len(self.opened))
+
+    @property
+    def instrument(self) -> Instrument:
+        """With the bands that are used, and the beams that their maps will have."""
+        return self.first.instrument
 
     def read(self, *, pixel_window: bool = True, calibrate: bool = True) -> tuple[Observations, list[Observations]]:
         """The maps, which are the halves' mean if only those were given, and the halves."""
@@ -108,12 +111,62 @@ class Inputs:
         for mask in self.masks:
             whole = whole.within(mask)
         halves = [half.within(whole.kept) for half in halves]
-        for role, half in zip(read, halves, strict=True) if calibrate else ():
+        for role, half in zip(read, halves, strict=True) if calibrate and not self.weights else ():
             try:
-                measure(without_dipole(replace(half)))  # only for what it refuses: the halves get the maps' calibration
+                measure(without_dipole(half.band_limited()))  # only for what it refuses: they get the maps' calibration
             except CmbnetError as error:
                 raise CmbnetError(f"{role}: {error}") from None
         return whole, halves
+
+    def _open(self, sets: Mapping[str, Maps], instrument: Instrument, **options: Any) -> None:
+        self.opened = {role: OpenedMaps(each, instrument, option=role, **options) for role, each in sets.items()}
+        self.first = first = next(iter(self.opened.values()))
+        self.nside, self.stokes, self.frame, self.mask = first.nside, first.stokes, first.frame, first.mask
+        if any((o.stated, o.stokes, o.frame) != (first.stated, self.stokes, self.frame) for o in self.opened.values()):
+            raise CmbnetError("the maps and the halves differ in their fields, their frames or their stated beams")
+
+    def _open_at_finest(self, sets: Mapping[str, Maps], instrument: Instrument, **options: Any) -> None:
+        self._open(sets, instrument, coarser=True, **options)
+        if len(own := {each.band_nsides for each in self.opened.values()}) > 1:
+            self._open(sets, instrument, **options | {"band_nsides": tuple(map(min, *own))})
+
+    def _aim(self, fwhm_arcmin: float | None) -> None:
+        """Set the result's beam, and refuse what the bands can't give."""
+        stated, component = self.first.stated, self.component
+        check_component(component, stated, self.stokes)
+        if spectrum := COMPONENTS[component].spectrum:
+            null_responses(stated, getattr(self.cleaner, "deproject", ()), kept=spectrum)
+        if fwhm_arcmin is not None and not spectrum:
+            raise CmbnetError("component=foregrounds keeps each band's own beam: leave fwhm_arcmin= out")
+        width = default_fwhm_arcmin(component, stated, self.first.band_nsides) if fwhm_arcmin is None else fwhm_arcmin
+        if width == stated.target_fwhm_arcmin:
+            return
+        for each in self.opened.values():
+            each.stated = stated.replace(target_fwhm_arcmin=width)
+        lmax = band_limit(target := self.instrument.target_beam(3 * self.nside - 1))
+        if fwhm_arcmin is not None and (target[: lmax + 1] > _MOST_SHARPENING * stated.beams(lmax).max(axis=0)).any():
+            raise CmbnetError(f"no band resolves fwhm_arcmin={fwhm_arcmin:g}: give a wider beam, or a lower nside=")
+
+    def _require_as_fitted(self, instrument: Instrument, frame: str, what: str) -> None:
+        if self.first.stated != instrument:
+            raise CmbnetError(
+                f"the maps' headers state much wider beams than {what} for: give maps at the bands' own beams"
+            )
+        if self.frame != frame:
+            raise CmbnetError(
+                f"{what} in frame {frame}, and these maps would be in {self.frame}: check frame= and input_frame="
+            )
+
+
+def named_sets(maps: Maps | None, halves: Sequence[Maps]) -> dict[str, list[Any]]:
+    """The maps and the halves that were given, by their role, each with one item for each band."""
+    if isinstance(halves, str | Path) or len(halves) not in (0, 2):
+        raise CmbnetError("halves must be two sets of maps, each like the maps")
+    sets = {} if maps is None else {"maps": listed(maps)}
+    sets |= {f"half {number}": listed(half, f"half {number}") for number, half in enumerate(halves, 1)}
+    if not sets:
+        raise CmbnetError("give maps, one for each band, or two halves")
+    return sets
 
 
 def _select(instrument: Instrument, names: tuple[str, ...] | None, count: int) -> Instrument:
@@ -126,17 +179,16 @@ def _select(instrument: Instrument, names: tuple[str, ...] | None, count: int) -
     return instrument.replace(default_bands=selected.names)  # the others' names show a file that is out of place
 
 
-def _check_against(model: Model, instrument: InstrumentSource | None, given: dict[str, Any]) -> None:
-    """Options that only an ILC needs may repeat what the model was trained for, but not contradict it."""
-    survey = model.survey
-    for key, value in {"bands": survey.observed.names, "nside": survey.nside, "fields": survey.fields}.items():
+def _check_repeats(what: str, fixed: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """Options that only a fresh fit needs may repeat what a model or weights are for, but not contradict it."""
+    for key, value in fixed.items():
         if given[key] not in (None, value):
-            raise CmbnetError(f"the model was trained for {key}={value}: leave {key}= out, or train another model")
-    if instrument is not None and not _has_bands_of(other := load_instrument(instrument), survey.observed, survey.lmax):
-        raise CmbnetError(
-            f"the model was trained for another instrument than {other.name}: "
-            "leave instrument= out, or train a model for it"
-        )
+            raise CmbnetError(f"{what} for {key}={value}: leave {key}= out")
+
+
+def _check_instrument(what: str, fixed: Instrument, given: InstrumentSource | None, lmax: int) -> None:
+    if given is not None and not _has_bands_of(other := load_instrument(given), fixed, lmax):
+        raise CmbnetError(f"{what} for another instrument than {other.name}, or for other beams: leave instrument= out")
 
 
 def _has_bands_of(instrument: Instrument, trained: Instrument, lmax: int) -> bool:

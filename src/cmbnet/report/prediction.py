@@ -8,13 +8,16 @@ from matplotlib.figure import Figure
 
 from cmbnet.metrics.spectra import broad_bins
 from cmbnet.prediction import Comparison, Prediction, Spectra
+from cmbnet.prediction.components import COMPONENTS
 from cmbnet.prediction.job import Findings
 from cmbnet.report.canvas import MUTED, chart, legend, line_style, logarithmic
 from cmbnet.report.maps import Panel, colour_limit, cutouts, sky_maps
 from cmbnet.report.page import Page
-from cmbnet.report.prediction_summary import calibration_table, difference_table, key_figures
+from cmbnet.report.prediction_summary import calibration_table, caveat, difference_table, key_figures
+from cmbnet.report.prediction_weights import dl_label, weights_section
 from cmbnet.report.text import Cell
 from cmbnet.resources import describe_cpu
+from cmbnet.sphere.fits.cards import FRAME_NAMES
 from cmbnet.sphere.transforms import nside_of
 from cmbnet.units import pixel_arcmin
 
@@ -28,45 +31,75 @@ _CURVES = {
 
 def prediction_page(findings: Findings) -> Page:
     """The page of `cmbnet predict`."""
-    prediction, spectra, comparison, metrics = (
-        findings.prediction,
-        findings.spectra,
-        findings.comparison,
-        findings.metrics,
-    )
-    instrument, inputs = prediction.instrument, metrics["inputs"]
-    window = " and the pixel window" if prediction.pixel_window else ""
-    facts: dict[str, Cell] = {
-        "Method": prediction.method,
-        "Bands": f"{instrument.name}: {', '.join(instrument.names)}",
-        "Nside": prediction.nside,
-        "Beam": f"{instrument.target_fwhm_arcmin:g}′ Gaussian{window}",
-    }
-    stamp = f"the given {instrument.name} maps, {prediction.method}, Nside {prediction.nside}, {describe_cpu()}"
-    page = Page("Cleaned CMB map", facts=facts, stamp=stamp)
-    page.headline(key_figures(metrics))
+    prediction, spectra, metrics = findings.prediction, findings.spectra, findings.metrics
+    page = _opened(prediction, metrics, "the given")
     _maps(page, prediction, metrics)
-    _calibration(page, metrics)
     if spectra:
         page.section(
             "Power spectrum", f"On {spectra.sky_fraction:.1%} of the sky, corrected for the mask and the beam."
         )
         if "cross" not in spectra.curves:
             page.text("This spectrum includes the noise. Half-mission maps, given as halves=, remove that bias.")
-        page.figure("spectra", _spectra_figure(spectra))
-    if comparison:
-        _comparison(page, prediction.fields, comparison, metrics)
+        page.figure("spectra", _spectra_figure(spectra, dl_label(prediction)))
+    for part, own, comparison, response in zip(
+        prediction.parts,
+        (metrics, metrics.get("polarization", {})),
+        findings.comparisons,
+        findings.responses,
+        strict=False,
+    ):
+        suffix = " in Q and U" if part is not prediction.parts[0] else ""
+        weights_section(page, part, response, suffix)
+        _calibration(page, own, suffix)
+        if comparison:
+            _comparison(page, part, comparison, own, suffix)
     page.section("Inputs")
-    page.table(["role", "file", "Nside", "unit"], [[i["role"], i["path"], i["nside"], i["unit"]] for i in inputs])
+    rows = [[each["role"], each["path"], each["nside"], each["unit"]] for each in metrics["inputs"]]
+    page.table(["role", "file", "Nside", "unit"], rows)
     if prediction.model:
         page.table(["model", ""], [[key, str(value)] for key, value in prediction.model.items()])
     return page
 
 
+def skies_page(mean: Prediction, metrics: Mapping[str, Any]) -> Page:
+    """The page of `cmbnet predict` with `weights=` and many skies."""
+    page = _opened(mean, metrics, "simulated")
+    page.section("Mean and scatter", "Of the skies' results. The error is the standard deviation of one sky.")
+    page.figure(mean.component, mean.plot())
+    page.section("Skies")
+    rows = [[name, sky["rms_uk"], ", ".join(sky["inputs"])] for name, sky in metrics["skies"].items()]
+    page.table(["sky", "rms", "files"], rows)
+    return page
+
+
+def _opened(prediction: Prediction, metrics: Mapping[str, Any], whose: str) -> Page:
+    """The page with its title, its facts and its headline."""
+    instrument, about = prediction.instrument, COMPONENTS[prediction.component]
+    beam = "each band's own" if prediction.fwhm_arcmin is None else f"{prediction.fwhm_arcmin:g}′ Gaussian"
+    facts: dict[str, Cell] = {
+        "Method": prediction.method,
+        "Bands": f"{instrument.name}: {', '.join(instrument.names)}",
+        "Nside": prediction.nside,
+        "Beam": beam + " and the pixel window" * prediction.pixel_window,
+        "Unit": prediction.unit.replace("uK", "µK") or "none",
+    }
+    optional = {"Deprojected": ", ".join(prediction.deproject), "Weights": metrics["options"]["weights"]}
+    facts |= {name: value for name, value in optional.items() if value}
+    stamp = f"{whose} {instrument.name} maps, {prediction.method}, Nside {prediction.nside}, {describe_cpu()}"
+    page = Page(
+        "Cleaned CMB map" if prediction.component == "cmb" else f"Map of {about.title}", facts=facts, stamp=stamp
+    )
+    page.headline(key_figures(metrics))
+    return page
+
+
 def _maps(page: Page, prediction: Prediction, metrics: Mapping[str, Any]) -> None:
-    cleaned = prediction.cleaned
-    page.section("Map", "In Galactic coordinates. Grey pixels are masked or lack data, and are UNSEEN in cmb.fits.")
-    page.figure("cmb", prediction.plot())
+    cleaned, name = prediction.cleaned, prediction.component
+    grey = f"Grey pixels are masked or lack data, and are UNSEEN in {name}.fits."
+    page.section("Map", f"In {FRAME_NAMES[prediction.frame]} coordinates. {grey}")
+    page.figure(name, prediction.plot(), "Each is shown less its median." * (name == "foregrounds"))
+    if warning := caveat(metrics):
+        page.text(warning, warning=True)
     if prediction.dipole_removed:
         page.text("The maps held the solar dipole, which has been removed.")
     if cleaned.outside is not None and cleaned.outside.any():
@@ -79,7 +112,7 @@ def _maps(page: Page, prediction: Prediction, metrics: Mapping[str, Any]) -> Non
         page.figure("outside", sky_maps([flags], kept=cleaned.kept, columns=2))
 
 
-def _calibration(page: Page, metrics: Mapping[str, Any]) -> None:
+def _calibration(page: Page, metrics: Mapping[str, Any], suffix: str) -> None:
     if not (calibration := metrics["calibration"]):
         return
     verdict = (
@@ -87,7 +120,9 @@ def _calibration(page: Page, metrics: Mapping[str, Any]) -> None:
         if calibration["corrected"]
         else "They agree, and are used as they are."
     )
-    page.section("Calibration", f"The bands are measured against each other on the CMB that they share. {verdict}")
+    page.section(
+        f"Calibration{suffix}", f"The bands are measured against each other on the CMB that they share. {verdict}"
+    )
     page.table(
         *calibration_table(calibration),
         "Against the bands' mean, which can't be measured. Errors near 0.05 and 0.2 mean that the maps say nothing.",
@@ -95,7 +130,11 @@ def _calibration(page: Page, metrics: Mapping[str, Any]) -> None:
     caption = (
         f"Each band's response to the CMB over that of band {calibration['reference_band']}, before any correction."
     )
-    page.figure("agreement", _agreement_figure(calibration), f"{caption} Points with errors above 3% are left out.")
+    page.figure(
+        "agreement" + "_QU" * bool(suffix),
+        _agreement_figure(calibration),
+        f"{caption} Points with errors above 3% are left out.",
+    )
 
 
 def _agreement_figure(calibration: Mapping[str, Any]) -> Figure:
@@ -115,10 +154,10 @@ def _agreement_figure(calibration: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _comparison(page: Page, fields: str, comparison: Comparison, metrics: Mapping[str, Any]) -> None:
+def _comparison(page: Page, part: Prediction, comparison: Comparison, metrics: Mapping[str, Any], suffix: str) -> None:
     nside = nside_of(comparison.kept)
     page.section(
-        "Against the reference",
+        f"Against the reference{suffix}",
         f"Both maps are at Nside {nside} with a {comparison.fwhm_arcmin:g}′ beam. The monopole, and for T the dipole, "
         "is removed in each region. The difference holds the reference's errors too.",
     )
@@ -127,7 +166,7 @@ def _comparison(page: Page, fields: str, comparison: Comparison, metrics: Mappin
     page.table(*difference_table(metrics))
     # The paper's 3° is only a few pixels of a coarse map.
     size_deg = max(3, round(pixel_arcmin(nside) * 26 / 60))
-    for field, ours, theirs in zip(fields, comparison.cleaned, comparison.reference, strict=True):
+    for field, ours, theirs in zip(part.fields, comparison.cleaned, comparison.reference, strict=True):
         limit = colour_limit(theirs[comparison.kept])
         panels = [Panel(f"cleaned {field}", ours, limit), Panel("reference", theirs, limit)]
         panels.append(Panel("difference", ours - theirs))
@@ -136,11 +175,13 @@ def _comparison(page: Page, fields: str, comparison: Comparison, metrics: Mappin
         page.figure(f"cutouts_{field}", figure, f"Cut-outs of {size_deg}° × {size_deg}°.")
     if comparison.spectra:
         caption = f"On {comparison.spectra.sky_fraction:.1%} of the sky, corrected for the mask and the beam."
-        page.figure("reference_spectra", _spectra_figure(comparison.spectra), caption)
+        page.figure(
+            "reference_spectra" + "_QU" * bool(suffix), _spectra_figure(comparison.spectra, dl_label(part)), caption
+        )
 
 
-def _spectra_figure(spectra: Spectra) -> Figure:
-    """A row for each of TT, EE and BB: linear axes for the peaks, and logarithmic ones for what lies far below."""
+def _spectra_figure(spectra: Spectra, label: str) -> Figure:
+    """A row for each of TT, EE, BB and TE: linear axes for the peaks, and logarithmic ones for what lies far below."""
     figure, grid = chart(len(spectra.names), 2, height=3.6 * len(spectra.names))
     average = broad_bins(spectra.ell, width=max(round(spectra.ell[-1] / 60), 1), growth=0.2)
     ell = average @ spectra.ell
@@ -150,9 +191,9 @@ def _spectra_figure(spectra: Spectra) -> Figure:
             style = {"label": _CURVES.get(key, key), "linewidth": 1.3, "linestyle": "--" if order == 1 else "-"}
             style["marker"] = "o" if len(ell) < 4 else ""
             linear.plot(ell, power, **style)
-            log.plot(ell, np.where(power > 0, power, np.nan), **style)
+            log.plot(ell, np.abs(power) if name == "TE" else np.where(power > 0, power, np.nan), **style)
         logarithmic(log, "xy" if any((curve[index] > 0).any() for curve in spectra.curves.values()) else "x")
-        linear.set(xlabel="ℓ", ylabel=f"{name}: ℓ(ℓ + 1) $C_\\ell$ / 2π, µK²")
-        log.set(xlabel="ℓ")
+        linear.set(xlabel="ℓ", ylabel=f"{name}: {label}")
+        log.set(xlabel="ℓ", ylabel="|TE|" * (name == "TE"))
     grid[0, 0].legend(frameon=False, fontsize=9)
     return figure

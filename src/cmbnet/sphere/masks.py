@@ -35,9 +35,14 @@ def read_mask(source: str | Path | ArrayLike, nside: int | None = None, *, stoke
         if nside is None:
             raise CmbnetError("the built-in mask has no resolution of its own: give an Nside")
         return galactic_mask(nside)
-    table = open_table(source, holding=".*MASK.*")
-    native = as_mask(table.read([_mask_column(table, stokes)])[0], name=str(table.path))
+    native, table = mask_in_file(source, stokes)
     return as_mask(resample_mask(native, nside or table.nside, frame=table.frame), name=str(table.path))
+
+
+def mask_in_file(source: str | Path, stokes: str) -> tuple[np.ndarray, MapTable]:
+    """The mask in "FILE" or "FILE:COLUMN" at its own Nside and in its own frame, and its table."""
+    table = open_table(source, holding=".*MASK.*")
+    return as_mask(table.read([_mask_column(table, stokes)])[0], name=str(table.path)), table
 
 
 def _mask_column(table: MapTable, stokes: str) -> int:

@@ -19,6 +19,7 @@ def write_map(
     values: np.ndarray,
     *,
     fields: str = "T",
+    unit: str = "uK_CMB",
     valid: np.ndarray | None = None,
     fwhm_arcmin: float | None = None,
     pixel_window: bool = True,
@@ -26,7 +27,7 @@ def write_map(
     extra: Mapping[str, np.ndarray] | None = None,
     cards: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write (field, pixel) in µK_CMB, then the `extra` columns: µK_CMB if float, flags if boolean.
+    """Write (field, pixel) in the `unit`, then the `extra` columns: the same if float, flags if boolean.
 
     Pixels outside `valid` are UNSEEN. `frame` is the one that the values are in: G, C or E. `cards` are further header
     values, or pairs of a value and a comment.
@@ -42,8 +43,8 @@ def write_map(
         if single.dtype == bool:
             columns.append(fits.Column(name, f"{width}B", array=single.astype(np.uint8).reshape(-1, width)))
         else:
-            marked = (single if valid is None else np.where(valid, single, UNSEEN)).astype(np.float32)
-            columns.append(fits.Column(name, f"{width}E", unit="uK_CMB", array=marked.reshape(-1, width)))
+            marked = (single if valid is None else np.where(valid, single, UNSEEN)).astype(np.float32, copy=False)
+            columns.append(fits.Column(name, f"{width}E", unit=unit, array=marked.reshape(-1, width)))
     table = fits.BinTableHDU.from_columns(columns, name="CMB-MAP")
     standard = {
         "PIXTYPE": "HEALPIX", "ORDERING": "RING", "COORDSYS": (frame, FRAME_NAMES[frame]),
