@@ -65,7 +65,8 @@ class Amplitude:
         maps = self.combination(other)
         if other.fields == "T":
             return Cleaned(remove_zero_levels(maps, other.kept), other.kept)
-        return Cleaned(maps + np.float32(self.combination.matrix[0, :, 2] @ other.levels)[:, None], other.kept)
+        maps += (self.combination.matrix[0, :, 2] @ other.levels)[:, None]
+        return Cleaned(maps, other.kept)
 
     def weights_at(self, ell: np.ndarray, directions: np.ndarray) -> np.ndarray:
         return self.combination.weights_at(ell, directions)
@@ -80,10 +81,7 @@ class Foregrounds:
     harmonic: ClassVar[bool] = True
 
     def fit(self, observations: Observations) -> Fitted:
-        from cmbnet.sky.cmb import fiducial_spectra
-
-        cmb_cl = fiducial_spectra(observations.lmax)[[0] if observations.fields == "T" else [1, 2]]
-        denoiser, maps = Denoiser.fit(observations, _noise_of(observations), cmb_cl)
+        denoiser, maps = Denoiser.fit(observations, _noise_of(observations))
         return Fitted(Cleaned(maps.reshape(-1, maps.shape[-1]), observations.kept), Denoised(denoiser))
 
 

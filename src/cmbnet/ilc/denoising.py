@@ -10,15 +10,17 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from cmbnet.ilc.combination import Combination
 from cmbnet.ilc.needlet import windows
 from cmbnet.observations import BandMaps
 from cmbnet.sphere import grid
 from cmbnet.sphere.ordering import coarse_sums, pixel_vectors, regrade
+from cmbnet.sphere.spectra_bins import cross_spectrum
 from cmbnet.sphere.transforms import filter_alm, lmax_of, synthesis, truncate_alm
 
-_FIRST_PEAK = 30
+_FIRST_PEAK, _SMOOTHED_ELL = 30, 5
 _MODES_PER_BAND = 12  # in the window over which a covariance is taken
 _MOST_NUMBERS = 3e6  # in one needlet's matrices
 _CELL_SIDE = 8  # pixels that share a gain beyond the band limit
@@ -58,14 +60,15 @@ class Denoiser:
     """(band, cell): how much is kept of what the pixels hold beyond the band limit."""
 
     @classmethod
-    def fit(cls, bands: BandMaps, noise_cl: np.ndarray, cmb_cl: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The weights for this (band, ℓ) noise and (stokes, ℓ) CMB, and the (band, stokes, pixel) foregrounds."""
+    def fit(cls, bands: BandMaps, noise_cl: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The weights for this (band, ℓ) noise, and the (band, stokes, pixel) foregrounds."""
         ilc, (*_, cmb) = Combination.fit_parts(bands, "nilc")
         del _
         # Where the ILC's result is mostly noise, subtracting it would do harm, so it is Wiener filtered.
         weights = ilc.weights_at(np.arange(bands.lmax + 1), pixel_vectors(4))
         ilc_noise = np.einsum("sbl,bl->sl", np.median(weights**2, axis=-1), noise_cl)
-        wiener = cmb_cl * bands.target_beam / (cmb_cl * bands.target_beam**2 + ilc_noise + 1e-100)
+        ratio = gaussian_filter1d(cross_spectrum(cmb, cmb) / (bands.kept.mean() * ilc_noise + 1e-100), _SMOOTHED_ELL)
+        wiener = (1 - 1 / np.maximum(ratio, 1)) / np.maximum(bands.target_beam, 1e-6)
         start = cls(ilc, bands.beams[:, None] * wiener, np.sqrt(noise_cl)[:, None], (), np.zeros(0))
         white = start._whitened(bands, cmb)
         noise, shares = np.zeros_like(white), []

@@ -62,7 +62,7 @@ def _powers(measured: np.ndarray, gains: np.ndarray, spectra: np.ndarray, shapes
     powers = most = (np.einsum("nbb->nb", measured)[..., None] / (seen**2 + 1e-100)).min(axis=1)
     for _ in range(_ROUNDS):
         filters = np.linalg.solve(_model(powers, gains, shapes), seen)
-        response = np.vecdot(filters, seen, axis=1) + 1e-100
-        total = np.vecdot(filters, measured @ filters, axis=1)
+        response = (filters * seen).sum(axis=1) + 1e-100
+        total = (filters * (measured @ filters)).sum(axis=1)
         powers = np.minimum(powers * total / response, most) + 1e-100
     return powers

@@ -35,7 +35,7 @@ class OpenedMaps:
     "native". `option` is what errors call the maps.
 
     With `coarser`, bands may be coarser than `nside`, which is then by default the finest map's; `band_nsides` says
-    instead what each is to be read at. Maps that aren't a `whole_sky`, such as noise alone, aren't checked for being one.
+    instead what each is to be read at. Maps that aren't a `whole_sky`, such as noise alone, aren't checked as one.
     """
 
     def __init__(

@@ -128,7 +128,7 @@ class Inputs:
     def _open_at_finest(self, sets: Mapping[str, Maps], instrument: Instrument, **options: Any) -> None:
         self._open(sets, instrument, coarser=True, **options)
         if len(own := {each.band_nsides for each in self.opened.values()}) > 1:
-            self._open(sets, instrument, **options | {"band_nsides": tuple(map(min, *own))})
+            self._open(sets, instrument, **options | {"band_nsides": tuple(map(min, *own, strict=True))})
 
     def _aim(self, fwhm_arcmin: float | None) -> None:
         """Set the result's beam, and refuse what the bands can't give."""

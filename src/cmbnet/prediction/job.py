@@ -70,8 +70,8 @@ class Job:
         self.component = first.component
         if options.reference and self.component != "cmb":
             raise CmbnetError(f"reference= is a map of the CMB, so it can't go with {self.component}: leave it out")
-        self._references = [self._open_reference(options.reference, each) for each in self._inputs if options.reference]
-        self._analysis_masks = [options.analysis_mask and each.mask(options.analysis_mask) for each in self._inputs]
+        self._references = [self._open_reference(each) for each in self._inputs]
+        self._analysis_masks = [each.mask(mask) if (mask := options.analysis_mask) else None for each in self._inputs]
         rows = len(first.instrument.bands) if self.component == "foregrounds" else 2
         columns = rows * sum(len(each.stokes) for each in self._inputs)
         require_disk((4 * columns + 1) * 12 * first.nside**2 * (1 + len(self.skies)) + 4e7, out, "the result")
@@ -84,7 +84,7 @@ class Job:
         return [*self._band_files, *self._options.other_paths(), *weights]
 
     def run(self) -> Findings:
-        references = [self._read_reference(file) for file in self._references] or [None] * len(self._inputs)
+        references = [file and self._read_reference(file) for file in self._references]
         each = list(zip(self._inputs, references, self._analysis_masks, strict=True))
         parts, baselines = zip(*(self._clean(*arguments) for arguments in each), strict=True)
         prediction = joined(parts)
@@ -96,9 +96,10 @@ class Job:
             for part, (_, reference, mask) in zip(parts, each, strict=True)
         ]
         responses = [response(part) for part in parts]
-        metrics = self.metrics(prediction) | {"inputs": self._described_inputs()}
+        metrics = self.metrics(prediction)
+        metrics["inputs"] = self._described_inputs()
         for own, part, rivals, comparison, found in zip(
-            (metrics, metrics.get("polarization")), parts, baselines, comparisons, responses, strict=False
+            (metrics, metrics.get("polarization", {})), parts, baselines, comparisons, responses, strict=False
         ):
             own["baselines"], own["reference"] = rivals, comparison.plain() if comparison else None
             own["response"] = found.plain(part.instrument.names) if found else None
@@ -142,13 +143,17 @@ class Job:
         seed = options.seed if options.measure_transfer else None
         prediction = cleaned(inputs, whole, halves, calibrate=options.calibrate, transfer_seed=seed)
         baselines: dict[str, Any] = {}
-        for name in options.baselines if reference and prediction.model and not inputs.weights else ():
+        if not reference or not prediction.model or inputs.weights:
+            return prediction, baselines
+        for name in options.baselines:
             logger.info("Cleaning with %s for comparison", name)
             rival = prediction_of(Ilc(name, prediction.deproject), whole, calibrate=options.calibrate)
             baselines[name] = compare(rival, reference, mask=mask, spectra=False).plain()
         return prediction, baselines
 
-    def _open_reference(self, path: str, inputs: Inputs) -> MapFile:
+    def _open_reference(self, inputs: Inputs) -> MapFile | None:
+        if not (path := self._options.reference):
+            return None
         options, table = self._options, open_table(path)
         unit = options.reference_unit
         if not unit and isinstance(options.unit, str) and not stated_unit(table, next(iter(table.columns))):
@@ -180,7 +185,7 @@ class Job:
             for role, opened in inputs.opened.items()
             for name, file in zip(opened.stated.names, opened.sources, strict=True)
         ]
-        roles += [("reference", file) for file in self._references[:1]]
+        roles += [("reference", file) for file in self._references[:1] if file]
         return [
             {"role": role, "path": str(f.table.path), "nside": f.table.nside, "unit": f.unit}
             | {"frame": f.table.frame if inputs.frame == "G" else inputs.frame, "stated_fwhm_arcmin": f.fwhm_arcmin}

@@ -163,7 +163,7 @@ class Prediction:
 
     def write(self, path: str | Path, *, cards: Mapping[str, Any] | None = None) -> None:
         """A HEALPix FITS file: the signal, then the model's error maps and flags. `cards` are added to its header."""
-        signal, errors = {}, {}
+        signal, errors = dict[str, np.ndarray](), dict[str, np.ndarray]()
         for part in self.parts:
             for (band, key), values in zip(part._rows(), part.cmb, strict=True):
                 signal[_column(band, key)] = part._marked(values)
@@ -225,7 +225,7 @@ def joined(parts: Sequence[Prediction]) -> Prediction:
         first,
         cleaned=_stacked(first.cleaned, second.cleaned),
         fields="TQU",
-        halves=tuple(map(_stacked, first.halves, second.halves)),
+        halves=tuple(map(_stacked, first.halves, second.halves, strict=True)),
         weights=both,
         split=(first, second),
     )

@@ -31,7 +31,7 @@ def measured_transfer(
     if not (spectrum := COMPONENTS[prediction.component].spectrum) or whole.fields in ("Q", "U"):
         raise CmbnetError("measure_transfer needs one component's map in T or in Q and U: leave it out")
     nside, target, kept = whole.nside, whole.target_beam, prediction.kept
-    lmax = min(5 * nside // 2, int(np.flatnonzero(target >= FAINTEST_BEAM)[-1]))
+    lmax = min(2 * nside, int(np.flatnonzero(target >= FAINTEST_BEAM)[-1]))
     ell = np.arange(2, lmax + 1)
     average = broad_bins(ell, width=max(_LEAST_WIDTH, lmax // 20))
     centres, own = average @ ell, analysis(prediction.cmb, lmax)
