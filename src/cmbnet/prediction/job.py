@@ -84,7 +84,7 @@ class Job:
         return [*self._band_files, *self._options.other_paths(), *weights]
 
     def run(self) -> Findings:
-        references = [file and self._read_reference(file) for file in self._references]
+        references = [self._read_reference(file) if file else None for file in self._references]
         each = list(zip(self._inputs, references, self._analysis_masks, strict=True))
         parts, baselines = zip(*(self._clean(*arguments) for arguments in each), strict=True)
         prediction = joined(parts)
