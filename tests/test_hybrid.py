@@ -52,7 +52,7 @@ def test_the_cmb_is_whole_in_the_base_and_absent_from_the_rest(name, widen):
     maps = np.float32([[smoothed(band.fwhm_arcmin)] for band in instrument.bands])
     noise = 1e-4 * generator(0, "noise").standard_normal(maps.shape, np.float32)
     observations = Observations.of(maps + noise, instrument, np.ones(maps.shape[-1], bool))
-    ilc, *free, ilc_less_base = Frontend(instrument, 32, FirstStep())(observations)[:, 0]
+    ilc, *free, ilc_less_base = Frontend(instrument, 32, FirstStep()).fit(observations)[1][:, 0]
     cmb = smoothed(instrument.target_fwhm_arcmin)
     assert np.std(ilc - ilc_less_base - cmb) < 0.01 * cmb.std()
     assert np.std(free, axis=-1).max() < 0.01 * cmb.std()
@@ -67,7 +67,7 @@ def test_the_lean_first_step_is_nearly_as_good_as_the_full_one(tiny, monkeypatch
     caps = np.abs(hp.pix2vec(64, np.arange(cmb.size))[2]) > 2 / 3  # where HEALPix aliases
 
     def error(lean):
-        channels = Frontend(survey.observed, 64, FirstStep(first_peak=20, lean=lean))(seen(maps, survey))
+        channels = Frontend(survey.observed, 64, FirstStep(first_peak=20, lean=lean)).fit(seen(maps, survey))[1]
         return np.std((channels[0] - cmb)[0, caps])
 
     lean, full = error(True), error(False)
@@ -87,7 +87,7 @@ def test_blur_is_a_gaussian_mean_over_the_cells_that_exist(rows, columns, sigma)
 def test_channels_have_white_noise_of_the_stated_level(tiny):
     survey = tiny("nside=64", "instrument=wmap9", "noise=white").survey
     frontend = Frontend(survey.observed, 64, FirstStep())
-    channels = frontend(seen(open_noise(survey, None).draw("test", 0), survey))[:, 0]
+    channels = frontend.fit(seen(open_noise(survey, None).draw("test", 0), survey))[1][:, 0]
     channels[0] -= channels[-1]
     np.testing.assert_allclose(np.cov(channels[:-1] / frontend.noise_uk), np.eye(5), atol=0.1)
 
@@ -113,6 +113,18 @@ def test_the_cmb_passes_with_unit_response(model):
     assert np.vdot(response, expected) / np.vdot(expected, expected) == pytest.approx(1, abs=0.01)
 
 
+def test_the_parts_of_a_sky_add_up_under_the_fitted_weights(model):
+    simulator = Simulator(model.survey)
+    parts = (
+        simulator.cmb("test", 0)[0],
+        simulator.foregrounds("test", 0),
+        open_noise(model.survey, None).draw("test", 0),
+    )
+    fitted = model.fit(seen(sum(parts), model.survey))
+    total = sum(fitted.apply(seen(part, model.survey)).cmb for part in parts)
+    assert np.std(total - fitted.cleaned.cmb) < 1e-3 * np.std(fitted.cleaned.cmb - simulator.cmb("test", 0)[1])
+
+
 def test_what_masked_pixels_hold_is_ignored(model):
     maps, _ = observe(model.survey)
     mask = np.ones(maps.shape[-1], bool)
@@ -132,7 +144,7 @@ def test_an_unfamiliar_sky_is_flagged_and_its_errors_grow(model):
     odd = model.clean(maps)
     assert odd.outside[disc].all() and usual.outside.mean() < 0.25
     assert (odd.sigma[0, disc] > 2 * usual.sigma[0, disc]).all()
-    ilc = Frontend(model.survey.observed, 16, FirstStep())(seen(maps, model.survey))[0, 0]
+    ilc = Frontend(model.survey.observed, 16, FirstStep()).fit(seen(maps, model.survey))[1][0, 0]
     assert np.ptp((odd.cmb[0] - ilc)[disc]) < 0.01 < np.std(odd.cmb[0] - ilc)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cmbnet.cleaners.builtin import SHIPPED
 from cmbnet.cleaners.protocol import Cleaned, Fitted
 from cmbnet.cleaners.running import run_cleaner
 from cmbnet.errors import CmbnetError
@@ -38,7 +39,11 @@ class Model:
 
     def fit(self, observations: Observations) -> Fitted:
         """The `Cleaner` protocol. The observations are of this model's bands and Nside, and within its region."""
-        return Fitted(self.network.clean(observations))
+        return self.network.fit(observations)
+
+    @property
+    def harmonic(self) -> bool:
+        return self.network.harmonic
 
     @cached_property
     def _kept(self) -> np.ndarray:
@@ -46,7 +51,9 @@ class Model:
 
 
 def find_checkpoint(path: Path | str) -> Path:
-    """A checkpoint file itself, or the best checkpoint of a run folder."""
+    """A checkpoint file itself, or the best checkpoint of a run folder. "builtin" is the shipped network."""
+    if str(path) == "builtin":
+        return SHIPPED
     path = Path(path).expanduser()
     for candidate in (path, path / "checkpoints" / "best.ckpt", path / "best.ckpt"):
         if candidate.is_file():
@@ -62,15 +69,7 @@ def load_model(path: Path | str, *, device: str | None = None, network: ModuleSo
     path = find_checkpoint(path)
 
     # torch takes seconds to import, which an ILC and a mistyped path shouldn't wait for.
-    from cmbnet.cleaners.checkpoint import describe, load_weights, read_checkpoint
-    from cmbnet.cleaners.networks import build_network
-    from cmbnet.nets.precision import gpus
+    from cmbnet.cleaners.checkpoint import load_network
 
-    checkpoint = read_checkpoint(path)
-    about = describe(checkpoint, path)
-    try:
-        built = build_network(about.network.for_cleaning(), about.survey, source=network)
-    except CmbnetError as error:
-        raise CmbnetError(f"{path}: {error}") from error.__cause__
-    load_weights(built, checkpoint, path)
-    return Model(about.name, about.survey, about.provenance, built.eval().to(device or gpus()[0]))
+    about, built = load_network(path, device=device, source=network)
+    return Model(about.name, about.survey, about.provenance, built)

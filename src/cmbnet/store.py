@@ -158,6 +158,10 @@ class Store:
         out[...] = block
         return out
 
+    def read_chunk(self, name: str, index: int, cell: Sequence[int], out: np.ndarray) -> None:
+        """One whole chunk into a contiguous float32 array of its size, with none of `read`'s overhead."""
+        _read_chunk(self._file(name, index, cell), out)
+
     def _description(self) -> dict[str, Any]:
         arrays = {name: {"shape": list(shape), "chunks": list(chunks)} for name, (shape, chunks) in self.arrays.items()}
         return {"format": FORMAT_VERSION, "recipe": self.recipe, "length": self.length, "arrays": arrays}

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from cmbnet.cleaners.networks import Network
+from cmbnet.cleaners.networks import ModuleSource, Network, build_network
 from cmbnet.errors import CmbnetError
 from cmbnet.io.atomic import replacing
+from cmbnet.nets.precision import gpus
 from cmbnet.nets.settings import NetworkSettings
 from cmbnet.settings import Settings
 from cmbnet.simulation.survey import Survey
@@ -85,3 +86,17 @@ def load_weights(network: Network, checkpoint: dict[str, Any], path: Path) -> No
     except RuntimeError as error:
         reason = str(error).splitlines()[1].strip()[:200]
         raise CmbnetError(f"{path} holds the weights of another network than this one: {reason}") from None
+
+
+def load_network(
+    path: Path, *, device: str | None = None, source: ModuleSource | None = None
+) -> tuple[Description, Network]:
+    """A checkpoint's network, ready to clean: on a GPU if there is one and `device` doesn't say otherwise."""
+    checkpoint = read_checkpoint(path)
+    about = describe(checkpoint, path)
+    try:
+        network = build_network(about.network.for_cleaning(), about.survey, source=source)
+    except CmbnetError as error:
+        raise CmbnetError(f"{path}: {error}") from error.__cause__
+    load_weights(network, checkpoint, path)
+    return about, network.eval().to(device or gpus()[0])

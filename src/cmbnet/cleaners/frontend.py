@@ -1,10 +1,12 @@
 """The hybrid's first step: a needlet ILC, and maps with no response to the CMB."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc.harmonic import pixel_weights, subtract
-from cmbnet.ilc.needlet import fit_needlets
+from cmbnet.ilc.needlet import Needlet, fit_needlets
 from cmbnet.instrument.bands import Instrument
 from cmbnet.nets.settings import FirstStep
 from cmbnet.observations import Observations
@@ -40,34 +42,66 @@ class Frontend:
     def n_channels(self) -> int:
         return len(self.mixing) + (len(self.mixing) > 1)
 
-    def __call__(self, observations: Observations) -> np.ndarray:
-        """(channel, stokes, pixel), whatever the zero levels and the pixels that aren't kept are."""
-        alm = observations.rough_alm if self._lean else observations.alm
-        mixed = _mix(self.mixing, alm)
-        channels = self._synthesis(mixed, alm, observations)
-        if len(alm) > 1:
-            base, free = mixed[0], mixed[1:]
-            start = subtract(base, free, pixel_weights(base, free, observations.uncertainty))
-            cleaned, _ = fit_needlets(start, free, observations, self.settings, merge_top=self._lean)
-            ilc = synthesis(cleaned, self.nside)
-            channels = np.concatenate([ilc[None], channels[1:], ilc - channels[:1]])
-            if self._lean:
-                # A foreground's alias has its spectrum, so the ILC has removed that too, and only the CMB's is left.
-                channels[0] += synthesis(ALIASED_STEP * (cleaned - analysis(ilc, self.lmax)), self.nside)
-        return remove_zero_levels(channels, observations.kept)
+    def fit(self, observations: Observations) -> tuple[FittedFrontend, np.ndarray]:
+        """The ILC's weights for these maps, and their channels."""
+        step = FittedFrontend(self.mixing, bool(self.band_limited), bool(self._lean))
+        mixed = step.mixed(observations)
+        if len(mixed) == 1:
+            return step, step.channels(mixed, None, observations)
+        weights = pixel_weights(mixed[0], mixed[1:], observations.uncertainty)
+        start = subtract(mixed[0], mixed[1:], weights)
+        cleaned, needlets = fit_needlets(start, mixed[1:], observations, self.settings, merge_top=self._lean)
+        return replace(step, weights=weights, needlets=tuple(needlets)), step.channels(mixed, cleaned, observations)
 
     def matched(self, observations: Observations) -> np.ndarray:
         """(band, stokes, pixel): the base and the CMB-free maps alone, which are linear in the observed maps."""
-        channels = self._synthesis(_mix(self.mixing, observations.alm), observations.alm, observations)
+        step = FittedFrontend(self.mixing, bool(self.band_limited), lean=False)
+        channels = step.synthesis(step.mixed(observations), observations)
         return channels - zero_levels(channels, observations.kept)[..., None]
 
-    def _synthesis(self, mixed: np.ndarray, alm: np.ndarray, observations: Observations) -> np.ndarray:
+
+@dataclass(frozen=True, eq=False)
+class FittedFrontend:
+    """A linear map from the bands to (channel, stokes, pixel), whatever their zero levels and unkept pixels are."""
+
+    mixing: np.ndarray
+    band_limited: bool
+    lean: bool
+    weights: np.ndarray | None = None
+    needlets: tuple[Needlet, ...] = ()
+
+    def __call__(self, observations: Observations) -> np.ndarray:
+        mixed, cleaned = self.mixed(observations), None
+        if self.weights is not None:
+            cleaned = subtract(mixed[0], mixed[1:], self.weights)
+            for needlet in self.needlets:
+                needlet.subtract(cleaned, needlet.fields(mixed[1:, needlet.stokes]))
+        return self.channels(mixed, cleaned, observations)
+
+    def mixed(self, observations: Observations) -> np.ndarray:
+        return _mix(self.mixing, self._alm(observations))
+
+    def channels(self, mixed: np.ndarray, cleaned: np.ndarray | None, observations: Observations) -> np.ndarray:
+        """From the coefficients of the base and the CMB-free maps, and of their ILC."""
+        channels, nside = self.synthesis(mixed, observations), observations.nside
+        if cleaned is not None:
+            ilc = synthesis(cleaned, nside)
+            channels = np.concatenate([ilc[None], channels[1:], ilc - channels[:1]])
+            if self.lean:
+                # A foreground's alias has its spectrum, so the ILC has removed that too, and only the CMB's is left.
+                channels[0] += synthesis(ALIASED_STEP * (cleaned - analysis(ilc, observations.lmax)), nside)
+        return remove_zero_levels(channels, observations.kept)
+
+    def synthesis(self, mixed: np.ndarray, observations: Observations) -> np.ndarray:
         if self.band_limited:
-            return synthesis(mixed, self.nside)
+            return synthesis(mixed, observations.nside)
         at_limit = self.mixing[..., -1:]
         channels = np.tensordot(at_limit[..., 0].astype(np.float32), observations.filled, 1)
-        channels += synthesis(_mix(self.mixing - at_limit, alm), self.nside)
+        channels += synthesis(_mix(self.mixing - at_limit, self._alm(observations)), observations.nside)
         return channels
+
+    def _alm(self, observations: Observations) -> np.ndarray:
+        return observations.rough_alm if self.lean else observations.alm
 
 
 def _mix(mixing: np.ndarray, alm: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ Inside, maps are in units of the noise, with axes (batch, channel, stokes, row, 
 bfloat16, on compressed features: the maps themselves stay in float32.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,6 +18,43 @@ from cmbnet.nets.trunk import Trunk
 
 _SMOOTHINGS = (1.0, 2.5, 6.0)  # Gaussian widths in half-resolution cells
 _SATURATION = 10.0  # signal-to-noise above which a channel is bright rather than noisy
+
+
+class Weights(NamedTuple):
+    """What the network chose for one image. With these fixed, the correction is linear in the CMB-free channels."""
+
+    pixel: Tensor
+    smooth: Tensor
+    offset: Tensor
+    """The part that is no multiple of a channel. Other maps get as much of it as they locally share with `halved`."""
+    halved: Tensor
+    trust: Tensor
+
+
+def padded(images: Tensor, levels: int) -> Tensor:
+    """With zeros up to the size that a trunk of so many levels can halve."""
+    height, width = images.shape[-2:]
+    return functional.pad(images, (0, -width % 2**levels, 0, -height % 2**levels))
+
+
+def reapplied(weights: Weights, free: Tensor, kept: Tensor) -> Tensor:
+    """The correction of other rotated channels, which are zero where not kept."""
+    halved, _, scales = _by_scale(free, kept)
+    shared, own = (blur((x * weights.halved).sum((1, 2), keepdim=True), 1.0) for x in (halved, weights.halved))
+    share = double(torch.where(own > 0, shared / own.clamp(min=1e-30), 0))
+    return weights.trust * (_weighted(weights.pixel, weights.smooth, free, scales) + share * weights.offset)
+
+
+def _by_scale(free: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """At half resolution: the channels, the kept share of each cell, and the channels' means over the kept sky."""
+    cover, halved = halve(kept), halve(free)
+    scales = [halved / cover.clamp(min=1e-3)]
+    return halved, cover, scales + [blur(halved, sigma) / blur(cover, sigma).clamp(min=1e-3) for sigma in _SMOOTHINGS]
+
+
+def _weighted(pixel: Tensor, smooth: Tensor, free: Tensor, scales: list[Tensor]) -> Tensor:
+    smoothed = (smooth * torch.stack(scales, dim=1)).sum((1, 2))[:, None]
+    return (double(pixel) * free).sum(1, keepdim=True) + double(smoothed)
 
 
 class Hybrid(nn.Module):
@@ -70,29 +109,25 @@ class Hybrid(nn.Module):
         self.weight_scale.view(-1).copy_((error.norm() / rms).clamp(max=1))
         self.brightness.view(-1).copy_(rms / rms[0])
 
-    def forward(self, images: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The CMB and its error in µK, and in evaluation mode where the sky is outside what training covered."""
+    def forward(self, images: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Weights]:
+        """The CMB and its error in µK, in evaluation mode where the sky is outside what training covered, and how."""
         height, width = images.shape[-2:]
-        stride = 2 ** len(self.settings.channels)
-        padding = (0, -width % stride, 0, -height % stride)
-        kept = functional.pad(kept[:, None].to(images.dtype), padding)
-        images = functional.pad(images, padding) * (kept / self.noise_uk)
+        kept = padded(kept[:, None].to(images.dtype), len(self.settings.channels))
+        images = padded(images, len(self.settings.channels)) * (kept / self.noise_uk)
         free = torch.einsum("ij,bjsrc->bisrc", self.rotation, self._free(images)).contiguous()
 
-        cover = halve(kept)
-        halved = halve(free)
-        scales = [halved / cover.clamp(min=1e-3)]
-        scales += [blur(halved, sigma) / blur(cover, sigma).clamp(min=1e-3) for sigma in _SMOOTHINGS]
+        halved, cover, scales = _by_scale(free, kept)
         # A channel's local amplitude: weights that only suppress noise fade where it is large.
         amplitude = torch.sqrt(1 + blur(halved.square().mean(2, keepdim=True), 1.0) / _SATURATION**2)
         level = torch.sqrt(1 + (scales[0] * self.weight_scale).square().sum((1, 2), keepdim=True))
         out = self._network(free, scales, cover, level)
 
         faint = 1 / amplitude
-        weights = out["bright"] * self.weight_scale + out["faint"] * faint
-        smooth = (out["smooth"].unflatten(1, (len(scales), -1)) * torch.stack(scales, dim=1)).sum(1) * faint
+        pixel = out["bright"] * self.weight_scale + out["faint"] * faint
+        smooth = out["smooth"].unflatten(1, (len(scales), -1)) * faint[:, None]
         offset = functional.pixel_shuffle((out["offset"] * level.sqrt())[:, :, 0], 2)[:, None]
-        correction = (double(weights) * free).sum(1, keepdim=True) + double(smooth.sum(1, keepdim=True)) + offset
+        correction = _weighted(pixel, smooth, free, scales) + offset
+        weights = Weights(pixel, smooth, offset, halved, torch.ones_like(kept))
         cmb = images[:, :1] - correction
 
         floor, bright = torch.exp(8 * torch.tanh(out["sigma"] / 8)).chunk(2, 1)
@@ -100,13 +135,14 @@ class Hybrid(nn.Module):
         inside = (slice(None), 0, slice(None), slice(height), slice(width))
         if self.training:
             self.coverage.add(free)
-            return self.noise_uk * cmb[inside], self.noise_uk * sigma[inside], None
+            return self.noise_uk * cmb[inside], self.noise_uk * sigma[inside], None, weights
         # Nothing vouches for what the network adds to the ILC on a sky that it hasn't seen.
         outside = self.coverage.outside(free)
         sigma = torch.where(outside, torch.hypot(2 * sigma, correction), sigma)
         if self.cmb_free and self.settings.ilc.fallback and outside.any():
-            cmb = images[:, :1] - self.coverage.trust(free, outside) * correction
-        return self.noise_uk * cmb[inside], self.noise_uk * sigma[inside], outside[inside]
+            weights = weights._replace(trust=self.coverage.trust(free, outside))
+            cmb = images[:, :1] - weights.trust * correction
+        return self.noise_uk * cmb[inside], self.noise_uk * sigma[inside], outside[inside], weights
 
     def _free(self, images: Tensor) -> Tensor:
         return images[:, 1:] if self.cmb_free else images

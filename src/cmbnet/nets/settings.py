@@ -14,6 +14,8 @@ from cmbnet.settings import Settings
 class _Network(Settings):
     suits_muon: ClassVar[bool] = False
     """Whether its convolutions hold their weights as matrices."""
+    any_instrument: ClassVar[bool] = False
+    """Whether its weights also serve other bands, fields and Nsides than they were trained for."""
 
     def for_cleaning(self) -> Self:
         """The settings with which trained weights are used."""
@@ -78,6 +80,22 @@ class HybridSettings(_BuiltIn):
     crop: int = Field(64, ge=8)
 
 
+FINE_GUIDES, COARSE_GUIDES = 4, 4
+"""The CMB-free maps that the network for any instrument sees at its own resolution, and at half of it."""
+
+
+class AnyInstrumentSettings(_BuiltIn):
+    """A hybrid whose inputs mean the same for every instrument, so that one set of weights serves them all."""
+
+    suits_muon: ClassVar[bool] = True
+    any_instrument: ClassVar[bool] = True
+
+    kind: Literal["any_instrument"] = "any_instrument"
+    channels: tuple[PositiveInt, ...] = Field((32, 64, 128), min_length=1, max_length=4)
+    random_instruments: bool = False
+    """Whether each sky has an instrument, a field, a cut and an Nside of its own, up to the survey's."""
+
+
 class CustomSettings(_Network):
     """A user's `nn.Module`. Every other key is an argument for it, beside `in_channels` and `out_channels`."""
 
@@ -112,4 +130,6 @@ class CustomSettings(_Network):
         return self.replace(target=named), source
 
 
-NetworkSettings = Annotated[UNetSettings | HybridSettings | CustomSettings, Field(discriminator="kind")]
+NetworkSettings = Annotated[
+    UNetSettings | HybridSettings | AnyInstrumentSettings | CustomSettings, Field(discriminator="kind")
+]

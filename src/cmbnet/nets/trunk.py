@@ -1,4 +1,4 @@
-"""The small residual U-Net inside the hybrid."""
+"""The small residual U-Net inside the hybrids."""
 
 import math
 from collections.abc import Sequence
@@ -26,33 +26,43 @@ class Conv(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, width: int) -> None:
+    """With `conditions`, a vector scales and shifts its hidden features (FiLM, Perez et al. 2018)."""
+
+    def __init__(self, width: int, second_kernel: int, conditions: int) -> None:
         super().__init__()
         self.first = Conv(width, width, 3, gain=1.4)
-        self.second = Conv(width, width, 3, gain=0.3)
+        self.second = Conv(width, width, second_kernel, gain=0.3)
+        if conditions:
+            self.film = nn.Linear(conditions, 2 * width, bias=False)
+            nn.init.zeros_(self.film.weight)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(functional.silu(self.first(x)))
+    def forward(self, x: Tensor, condition: Tensor | None) -> Tensor:
+        hidden = self.first(x)
+        if condition is not None:
+            scale, shift = self.film(condition)[..., None, None].chunk(2, dim=1)
+            hidden = torch.addcmul(shift, hidden, 1 + scale)
+        return x + self.second(functional.silu(hidden))
 
 
 class Trunk(nn.Module):
     """Features of `widths[0]` channels. There is no normalisation, so a pixel depends on its surroundings alone."""
 
-    def __init__(self, n_in: int, widths: Sequence[int]) -> None:
+    def __init__(self, n_in: int, widths: Sequence[int], *, second_kernel: int = 3, conditions: int = 0) -> None:
         super().__init__()
         self.stem = Conv(n_in, widths[0], 1)
-        self.encoder = nn.ModuleList(Block(width) for width in widths)
+        self.encoder = nn.ModuleList(Block(width, second_kernel, conditions) for width in widths)
         self.down = nn.ModuleList(Conv(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
         self.up = nn.ModuleList(Conv(coarse, fine, 1, gain=0.5) for fine, coarse in pairwise(widths))
-        self.decoder = nn.ModuleList(Block(width) for width in widths[:-1])
+        self.decoder = nn.ModuleList(Block(width, second_kernel, conditions) for width in widths[:-1])
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.encoder[0](self.stem(x))
+    def forward(self, x: Tensor, condition: Tensor | None = None) -> Tensor:
+        x = self.encoder[0](self.stem(x), condition)
         skips = []
         for level, down in enumerate(self.down, start=1):
             skips.append(x)
-            x = self.encoder[level](down(x))
+            x = self.encoder[level](down(x), condition)
         for level in reversed(range(len(skips))):
             coarse = self.up[level](x)
-            x = self.decoder[level](skips[level] + functional.interpolate(coarse, scale_factor=2.0).to(coarse.dtype))
+            doubled = functional.interpolate(coarse, scale_factor=2.0).to(coarse.dtype)
+            x = self.decoder[level](skips[level] + doubled, condition)
         return x

@@ -19,7 +19,7 @@ def require_room(run: Run, network: Network, out: Path, data_dir: Path, *, accel
     survey, (pixels, features, cache) = run.survey, network.needs()
     weights = 4 * sum(parameter.numel() for parameter in network.parameters())
 
-    stores = store_bytes(survey, data_dir) * (1 + cache)
+    stores = 0 if network.own_skies else store_bytes(survey, data_dir) * (1 + cache)
     require_disk(stores, data_dir, "simulating this run's skies")
     require_disk(7 * weights, out, "saving checkpoints")  # the best, and the last with Adam's state, old and new
 

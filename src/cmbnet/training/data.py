@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from cmbnet.cleaners.networks import Network
 from cmbnet.cleaners.networks.base import Batches
+from cmbnet.cleaners.networks.guided_crops import CropStores
 from cmbnet.cleaners.networks.images import Images
 from cmbnet.resources import threads
 from cmbnet.simulation.skies import prepare_skies
@@ -58,7 +59,8 @@ class SkyData(lightning.LightningDataModule):
     def prepare_data(self) -> None:
         """Simulate and prepare the skies that `data_dir` lacks."""
         if not self.prepared:
-            prepare_skies(self.run.survey, self.data_dir)
+            if not self.network.own_skies:
+                prepare_skies(self.run.survey, self.data_dir)
             self._open()
             self.prepared = True
 
@@ -96,11 +98,11 @@ class SkyData(lightning.LightningDataModule):
         return (self.training if self.trainer.training else self.validation).finish(moved)
 
     def _open(self) -> tuple[Batches, Batches, float]:
-        return (
-            self.network.training_batches(self.data_dir, size=self.run.model.batch // self.run.trainer.ranks),
-            self.network.validation_batches(self.data_dir),
-            best_ilc_mse_uk2(self.run.survey, self.data_dir),
-        )
+        training = self.network.training_batches(self.data_dir, size=self.run.model.batch // self.run.trainer.ranks)
+        validation = self.network.validation_batches(self.data_dir)
+        if isinstance(validation, CropStores):  # it holds crops, not whole skies, and has their ILC
+            return training, validation, validation.ilc_mse_uk2()
+        return training, validation, best_ilc_mse_uk2(self.run.survey, self.data_dir)
 
     @property
     def _on_cuda(self) -> bool:

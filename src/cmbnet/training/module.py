@@ -190,11 +190,12 @@ class Separator(lightning.LightningModule):
     def _score(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The summed loss, and each pixel's residual, which is zero where it isn't kept."""
         cmb, kept = batch["cmb"][:, self.network.wanted], batch["kept"]
-        estimate = self.network(batch["images"], kept)
-        return self.loss(estimate, cmb, kept, scale_uk=self.network.scale_uk), (estimate.cmb.detach() - cmb) * kept
+        estimate = self.network(batch["images"], kept, *([batch["context"]] if "context" in batch else []))
+        scale_uk = self.network.scale_uk if estimate.unit_uk is None else estimate.unit_uk
+        return self.loss(estimate, cmb, kept, scale_uk=scale_uk), (estimate.cmb.detach() - cmb) * kept
 
     def _pixels(self, batch: dict[str, Tensor]) -> Tensor:
-        return batch["kept"].sum() * len(self.run.survey.fields)
+        return batch["kept"].sum() * batch["cmb"][:, self.network.wanted].shape[1]
 
     def _log_progress(self, loss: Tensor) -> None:
         """Log means since the loggers' last point, which are far less noisy than one batch's figures."""

@@ -75,7 +75,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.optimizer == "muon" and not self.network.suits_muon:
-            raise ValueError("only the hybrid can use optimizer=muon")
+            raise ValueError("only the hybrids can use optimizer=muon")
         if (updates := self.steps * self.repeats) >= _MOST_UPDATES:
             raise ValueError(f"{updates:,} optimiser steps would take months or more: lower model.steps")
         return self

@@ -22,7 +22,8 @@ class TensorBoardExtras(lightning.Callback):
                 writer.file_writer.add_summary(summary)
 
     def on_validation_end(self, trainer: lightning.Trainer, module: Any) -> None:
-        for writer in _writers(trainer):
+        # The network for any instrument is validated on crops, which make no map.
+        for writer in [] if module.run.model.network.any_instrument else _writers(trainer):
             for name, figure in _figures(module.run.survey, *module.example).items():
                 writer.add_figure(f"val/{name}", figure, trainer.global_step - 1)
 

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+from cmbnet.cleaners.networks.any_instrument import AnyInstrumentNetwork
 from cmbnet.cleaners.networks.base import Network
 from cmbnet.cleaners.networks.custom import CustomNetwork
 from cmbnet.cleaners.networks.hybrid import HybridNetwork
 from cmbnet.cleaners.networks.unet import ResidualUNetNetwork, UNetNetwork
-from cmbnet.nets.settings import CustomSettings, HybridSettings, NetworkSettings, UNetSettings
+from cmbnet.nets.settings import AnyInstrumentSettings, CustomSettings, HybridSettings, NetworkSettings, UNetSettings
 from cmbnet.rng import generator
 from cmbnet.simulation.survey import Survey
 
@@ -31,6 +32,8 @@ def build_network(settings: NetworkSettings, survey: Survey, *, source: ModuleSo
                 return HybridNetwork(settings, survey)
             case UNetSettings(linear_path=True):
                 return ResidualUNetNetwork(settings, survey)
+            case AnyInstrumentSettings():
+                return AnyInstrumentNetwork(settings, survey)
             case UNetSettings():
                 return UNetNetwork(settings, survey)
             case CustomSettings():

@@ -8,14 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cmbnet.cleaners.protocol import Cleaned
+from cmbnet.cleaners.protocol import Fitted
 from cmbnet.observations import Observations
 from cmbnet.simulation.survey import Survey
 
 _STOKES_OF_FIELDS = {"T": slice(0, 1), "Q": slice(0, 1), "U": slice(1, 2), "QU": slice(0, 2)}
 
 type Batch = dict[str, np.ndarray]
-"""`images` (batch, channel, stokes, row, column), `cmb` (batch, stokes, ...) and `kept` (batch, 1, ...)."""
+"""`images` (batch, channel, stokes, row, column), `cmb` (batch, stokes, ...) and `kept` (batch, 1, ...).
+
+It may also have a `context` (batch, ...), which is then a third argument of `forward`.
+"""
 
 
 class Batches(Protocol):
@@ -34,6 +37,8 @@ class Estimate(NamedTuple):
     sigma: Tensor | None = None
     outside: Tensor | None = None
     """(batch, 1, row, column): where the sky is unlike any in training. Given in evaluation mode only."""
+    unit_uk: Tensor | None = None
+    """(batch, 1, 1, 1): each example's own unit for the loss, in place of the network's `scale_uk`."""
 
 
 class Needs(NamedTuple):
@@ -55,6 +60,10 @@ class Network(nn.Module, ABC):
     """The unit in which the body works, and in which its loss is measured."""
     divisible = False
     """Whether parts of a batch can go through it at once, on several threads, to the same effect as the whole."""
+    harmonic = False
+    """As for a `Cleaner`."""
+    own_skies = False
+    """Whether it simulates skies of other instruments for itself, and so needs no store of the survey's."""
 
     def __init__(self, survey: Survey) -> None:
         super().__init__()
@@ -66,9 +75,9 @@ class Network(nn.Module, ABC):
     def forward(self, images: Tensor, kept: Tensor) -> Estimate:
         """The CMB in a `Batch`'s images."""
 
-    @abstractmethod
-    def clean(self, observations: Observations) -> Cleaned:
+    def fit(self, observations: Observations) -> Fitted:
         """The CMB in maps of the survey's bands and Nside, within its region."""
+        return Fitted(self.clean(observations))  # type: ignore[operator]
 
     @abstractmethod
     def training_batches(self, data_dir: Path, *, size: int) -> Batches:
@@ -92,4 +101,4 @@ class Network(nn.Module, ABC):
         device = next(self.parameters()).device
         with torch.inference_mode():
             estimate = self(*(torch.from_numpy(x).to(device) for x in (images[None], kept[None, None])))
-        return [None if image is None else image[0].cpu().numpy() for image in estimate]
+        return [None if image is None else image[0].cpu().numpy() for image in estimate[:3]]

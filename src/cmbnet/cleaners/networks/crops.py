@@ -7,7 +7,8 @@ from torch import Tensor
 
 from cmbnet.cleaners.frontend import Frontend
 from cmbnet.cleaners.networks.base import Batch
-from cmbnet.cleaners.networks.cache import cache_beside
+from cmbnet.cleaners.networks.cache import cache_beside, calibration_of
+from cmbnet.nets.fresh_noise import draw_turns, rephased
 from cmbnet.observations import Observations
 from cmbnet.rng import generator
 from cmbnet.simulation.noise import open_noise
@@ -26,7 +27,7 @@ _GAIN_SCATTER = 0.15  # of ln(gain), since an instrument's real depth is never q
 class PreparedSkies:
     """A split's noisy skies as `Frontend` gives them, tile by tile: a cache beside the store, as that step is slow.
 
-    The ILC's weights are fitted to the noise too, so each sky keeps one noise realisation of its own.
+    A tile holds the channels' signal, then their noise, which has been through the same weights, and last the CMB.
     """
 
     def __init__(self, survey: Survey, split: Split, data_dir: Path, frontend: Frontend) -> None:
@@ -39,7 +40,7 @@ class PreparedSkies:
         self.noise = open_noise(survey, data_dir)
         self.skies = open_skies(survey, split, data_dir)
 
-        tile = (self.frontend.n_channels + 1, len(survey.stokes), *self.layout.tile_shape)
+        tile = (2 * self.frontend.n_channels + 1, len(survey.stokes), *self.layout.tile_shape)
         arrays = {"tiles": ArraySpec((len(self.kept_tiles), *tile), (1, *tile))}
         self.store = cache_beside(self.skies, survey, arrays, ilc=frontend.settings.model_dump(exclude={"fallback"}))
         self.store.fill(self._make, label=f"Needlet ILC of {split} skies")
@@ -48,17 +49,19 @@ class PreparedSkies:
         return len(self.store)
 
     def __getitem__(self, index: int) -> Batch:
-        """One sky, as a batch of its tiles."""
+        """One sky with the noise that it had, as a batch of its tiles."""
         return _batch(self.store.read("tiles", index), self.kept_tiles)
 
     def finish(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return batch
+        return batch | {"images": batch["images"].unflatten(1, (2, -1)).sum(1)}
 
     def _make(self, index: int) -> Batch:
         maps, cmb = map(self.layout.unflatten, self.skies.read(index))
-        noisy = maps + self.noise.draw(self.split, index)
-        channels = self.frontend(Observations.of(noisy, self.survey.observed, self.kept))
-        both = np.concatenate([channels, remove_zero_levels(cmb[None], self.kept)])
+        noise = self.noise.draw(self.split, index)
+        whole, noise_alone = (Observations.of(x, self.survey.observed, self.kept) for x in (maps + noise, noise))
+        step, channels = self.frontend.fit(calibration_of(whole).applied(whole))
+        noisy = step(noise_alone)
+        both = np.concatenate([channels - noisy, noisy, remove_zero_levels(cmb[None], self.kept)])
         return {"tiles": self.layout.tiles(self.layout.flatten(both))}
 
 
@@ -90,9 +93,11 @@ class Crops:
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         """Images and CMBs from many training skies, zero where not kept."""
         batches = [self[draw] for draw in range(0, 4 * _LIVE_TILES, max(self.batch // 2, 1))]
-        images, cmb, kept = (np.concatenate([batch[name][..., ::4, ::4] for batch in batches]) for name in batches[0])
+        images, cmb, kept = (
+            np.concatenate([b[name][..., ::4, ::4] for b in batches]) for name in ("images", "cmb", "kept")
+        )
         self._live = {}
-        return images * kept[:, None], cmb * kept
+        return np.add(*np.split(images, 2, axis=1)) * kept[:, None], cmb * kept
 
     def __getitem__(self, draw: int) -> Batch:
         rng = generator(self.seed, "train/crops", draw)
@@ -115,10 +120,15 @@ class Crops:
             for images, image in ((crops, crop), (masks, kept)):
                 images.append(np.rot90(image.swapaxes(-1, -2) if mirrored else image, turns, axes=(-2, -1)))
         gains = np.exp(_GAIN_SCATTER * rng.standard_normal((self.batch, 1, 1, 1, 1), np.float32))
-        return _batch(np.ascontiguousarray(gains * np.stack(crops)), np.stack(masks))
+        return _batch(np.ascontiguousarray(gains * np.stack(crops)), np.stack(masks)) | {
+            "noise_seed": np.array(rng.integers(2**63))
+        }
 
     def finish(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return batch
+        """Give each crop noise of its own."""
+        signal, noise = batch["images"].chunk(2, dim=1)
+        turns = draw_turns(len(noise), int(batch.pop("noise_seed")))
+        return batch | {"images": signal + rephased(noise, turns)}
 
     def _tile(self, slot: int) -> np.ndarray:
         if slot not in self._live:

@@ -1,0 +1,11 @@
+# @package _global_
+# The shipped network (docs/builtin.md): every sky is seen by another instrument, at an Nside from 32 to 512.
+defaults:
+  - override /model: any_instrument
+
+nside: 512
+skies: {train: 3000, val: 100, test: 8}
+model:
+  network: {random_instruments: true}
+  steps: 30000
+  batch: 192

@@ -1,0 +1,18 @@
+# The architecture of the shipped network (docs/builtin.md). With these settings it learns the survey's own instrument.
+name: any_instrument
+network:
+  kind: any_instrument
+  channels: [32, 64, 128]
+  random_instruments: false  # true: each sky has an instrument, a field, a cut and an Nside of its own
+  mixed_precision: true
+loss: huber
+optimizer: muon
+scheduler: null
+lr: 0.003
+final_lr: 0.00003
+decay: linear
+warmup: 0.03
+clip: 1.0
+repeats: 1
+steps: null  # null: the scale's
+batch: null
