@@ -50,13 +50,18 @@ def relative_depth_from_hits(table: MapTable, nside: int) -> np.ndarray:
 
     That is the depth which the same time would give if spread evenly. A plain mean would be ruled by the rim.
     """
-    column = next(iter(table.chosen), None) or table.find(HIT_COLUMN) or _only_column(table)
-    if _split_unit(stated_unit(table, column))[1] == 2 or _named_power(table.columns[column]) in (1, 2):
-        raise CmbnetError(f"{table.path} holds a variance or an error, not hits: use noise=variance")
-    hits, observed = _read_positive(table, [column])
+    hits, observed = read_hits(table, fix="use noise=variance")
     hits /= hits[:, observed].mean(dtype=np.float64)
     hits = regrade(inpaint(hits, observed), min(nside, table.nside))
     return np.maximum(_galactic(hits, table.frame), _LEAST_HITS) ** -0.5
+
+
+def read_hits(table: MapTable, *, fix: str) -> tuple[np.ndarray, np.ndarray]:
+    """(1, pixel) hits, which are 1 where nothing was observed, and (pixel,) where something was."""
+    column = next(iter(table.chosen), None) or table.find(HIT_COLUMN) or _only_column(table)
+    if _split_unit(stated_unit(table, column))[1] == 2 or _named_power(table.columns[column]) in (1, 2):
+        raise CmbnetError(f"{table.path} holds a variance or an error, not hits: {fix}")
+    return _read_positive(table, [column])
 
 
 def _variance_columns(table: MapTable, stokes: str) -> list[int]:

@@ -78,12 +78,12 @@ def fill_cut(maps: np.ndarray, kept: np.ndarray, holes: np.ndarray | None = None
     if holes.sum() > NEGLIGIBLE * kept.sum():
         pinholes = hole_sizes(~holes, _PINHOLE_PIXELS) > 0
         for i in np.ndindex(maps.shape[:-2]):
-            e_modes = _fit_e_modes(filled[i], kept, pinholes)
+            e_modes = fit_e_modes(filled[i], kept, pinholes)
             np.copyto(filled[i], e_modes + inpaint(filled[i] - e_modes, kept), where=holes)
     return filled
 
 
-def _fit_e_modes(polarization: np.ndarray, kept: np.ndarray, pinholes: np.ndarray) -> np.ndarray:
+def fit_e_modes(polarization: np.ndarray, kept: np.ndarray, pinholes: np.ndarray) -> np.ndarray:
     """The Q and U of the E modes that fit the kept pixels best, from a start that is filled in elsewhere.
 
     A fixed number of Chebyshev steps of the fourth kind (Lottes 2023, arXiv:2202.08830) keeps the fit linear in the

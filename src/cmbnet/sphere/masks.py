@@ -41,8 +41,14 @@ def read_mask(source: str | Path | ArrayLike, nside: int | None = None, *, stoke
 
 def mask_in_file(source: str | Path, stokes: str) -> tuple[np.ndarray, MapTable]:
     """The mask in "FILE" or "FILE:COLUMN" at its own Nside and in its own frame, and its table."""
+    values, table = mask_values(source, stokes)
+    return as_mask(values, name=str(table.path)), table
+
+
+def mask_values(source: str | Path, stokes: str) -> tuple[np.ndarray, MapTable]:
+    """The same as the numbers that the file holds, which lie between 0 and 1 where it is apodized."""
     table = open_table(source, holding=".*MASK.*")
-    return as_mask(table.read([_mask_column(table, stokes)])[0], name=str(table.path)), table
+    return table.read([_mask_column(table, stokes)])[0], table
 
 
 def _mask_column(table: MapTable, stokes: str) -> int:

@@ -24,6 +24,7 @@ class SpectrumEstimator:
     On the full sky every ℓ from 2 is a bin, for EE and BB up to 2 Nside. With a mask, bins are as wide as its area
     requires, small holes are filled, wider cuts are apodized, mode coupling is undone and B modes are purified. T's
     monopole and dipole are removed. The bins end before `lmax` if the mask lies where HEALPix would alias them.
+    `weights` is a smooth map, such as a function of the hits, that multiplies the apodized mask.
     """
 
     ell: np.ndarray
@@ -34,6 +35,8 @@ class SpectrumEstimator:
     """Independent modes in each bin: a spectrum's cosmic variance is 2 C² / modes."""
     window: np.ndarray | None
     """The apodized mask."""
+    parts: list[Bins]
+    """The bins of the whole window, and perhaps then those of its equatorial belt."""
 
     def __init__(
         self,
@@ -43,20 +46,21 @@ class SpectrumEstimator:
         spin: int = 0,
         lmax: int | None = None,
         bin_width: int | None = None,
+        weights: np.ndarray | None = None,
     ) -> None:
         self.nside, self.spin = nside, spin
         lmax = 5 * nside // 2 if lmax is None else lmax
         _check(nside, spin, lmax, bin_width)
         self._kept = np.ones(12 * nside**2, bool) if mask is None else as_mask(mask, nside)
         self._region = self._kept | small_holes(self._kept, spin=spin)
-        cut_sky = None if self._region.all() else self._region
-        window = Window(nside, cut_sky, spin)
+        cut_sky = None if self._region.all() and weights is None else self._region
+        window = Window(nside, cut_sky, spin, weights)
         self.window, self._stokes = window.values, window.stokes
         width = bin_width or (1 if cut_sky is None else math.ceil(8 / math.sqrt(window.sky_fraction)))
-        self._parts, self.edges = _parts(window, cut_sky, spin, lmax, width)
+        self.parts, self.edges = _parts(window, cut_sky, spin, lmax, width)
         self.lmax = int(self.edges[-1] - 1)
-        self.ell = np.concatenate([part.ell for part in self._parts])
-        self.modes = np.concatenate([part.modes for part in self._parts])
+        self.ell = np.concatenate([part.ell for part in self.parts])
+        self.modes = np.concatenate([part.modes for part in self.parts])
 
     def alm(self, maps: ArrayLike) -> np.ndarray:
         """What `cross` takes, which is linear in the (stokes, pixel) maps.
@@ -88,15 +92,15 @@ class SpectrumEstimator:
         if holes.sum() > NEGLIGIBLE * known.sum():
             again = displaced(holes) & self._region
             versions.append(fill_cut(versions[0], self._region & ~again, again))
-        lmax = max(part.lmax for part in self._parts)
+        lmax = max(part.lmax for part in self.parts)
         versions = [version.astype(np.float32, copy=False) for version in versions]
-        return np.array([[truncate_alm(p.window.alm(v, p.lmax), lmax) for p in self._parts] for v in versions])
+        return np.array([[truncate_alm(p.window.alm(v, p.lmax), lmax) for p in self.parts] for v in versions])
 
     def cross(self, alm_a: np.ndarray, alm_b: np.ndarray) -> np.ndarray:
         """(stokes, bin): the cross-spectrum of two results of `alm`, or the auto-spectrum of one given twice."""
         # Filling holes loses some power. Filling as many again, elsewhere, shows how much for any sky and noise.
         once, twice = cross_spectrum(alm_a, alm_b)[[0, -1]]
-        return np.hstack([part.decouple(own) for part, own in zip(self._parts, 2 * once - twice, strict=True)])
+        return np.hstack([part.decouple(own) for part, own in zip(self.parts, 2 * once - twice, strict=True)])
 
     def bin(self, cl: np.ndarray) -> np.ndarray:
         """(stokes, bin): the mean of `cross` for skies whose spectrum is `cl`, (stokes, ℓ) or (ℓ,) from ℓ = 0.
@@ -104,7 +108,7 @@ class SpectrumEstimator:
         A mask mixes in power from above `lmax`, so give `cl` to 3 Nside - 1. A shorter one keeps its last value.
         """
         ell = np.minimum(np.arange(3 * self.nside), cl.shape[-1] - 1)
-        return np.hstack([part.expect(np.broadcast_to(cl[..., ell], (self._stokes, ell.size))) for part in self._parts])
+        return np.hstack([part.expect(np.broadcast_to(cl[..., ell], (self._stokes, ell.size))) for part in self.parts])
 
 
 def _parts(window: Window, mask: np.ndarray | None, spin: int, lmax: int, width: int) -> tuple[list[Bins], np.ndarray]:

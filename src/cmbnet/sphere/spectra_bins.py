@@ -26,10 +26,12 @@ def cross_spectrum(alm_a: np.ndarray, alm_b: np.ndarray) -> np.ndarray:
 class Window:
     """The full sky, or a boolean mask apodized for T or for pure B modes. T loses its monopole and dipole there."""
 
-    def __init__(self, nside: int, mask: np.ndarray | None, spin: int) -> None:
+    def __init__(self, nside: int, mask: np.ndarray | None, spin: int, weights: np.ndarray | None = None) -> None:
         self.nside, self.stokes = nside, 2 if spin else 1
-        self._pure = PureWindow(mask) if spin and mask is not None else None
+        self._pure = PureWindow(mask, weights) if spin and mask is not None else None
         self.values = None if mask is None else self._pure.values if self._pure else scalar_window(mask)
+        if self.values is not None and weights is not None and not spin:
+            self.values = (self.values * weights).astype(np.float32)
         self._offsets = None if spin else Offsets(np.ones(12 * nside**2, bool) if mask is None else mask)
         squared = np.ones(1) if self.values is None else self.values.astype(float) ** 2
         self.sky_fraction = float(squared.mean() ** 2 / np.mean(squared**2))
@@ -124,6 +126,16 @@ class Bins:
     def decouple(self, pseudo: np.ndarray) -> np.ndarray:
         """(stokes, bin) from pseudo-spectra (stokes, ℓ) that reach `lmax`."""
         return (self._decouple @ pseudo[:, : self.lmax + 1].ravel()).reshape(len(pseudo), -1)
+
+    def decoupling(self) -> np.ndarray:
+        """(stokes, bin, ℓ): what `decouple` takes from each field's own pseudo-spectrum."""
+        dense = self._decouple if isinstance(self._decouple, np.ndarray) else self._decouple.toarray()
+        return np.einsum("sbsl->sbl", dense.reshape(self.window.stokes, self.ell.size, self.window.stokes, -1))
+
+    def windows(self) -> np.ndarray:
+        """(stokes, bin, stokes, ℓ): each bin's mean per unit of each true C_ℓ up to 3 Nside - 1."""
+        dense = self._response if isinstance(self._response, np.ndarray) else self._response.toarray()
+        return dense.reshape(self.window.stokes, self.ell.size, self.window.stokes, -1)
 
     def expect(self, cl: np.ndarray) -> np.ndarray:
         """(stokes, bin) from true spectra (stokes, 3 Nside)."""

@@ -32,11 +32,14 @@ class PureWindow:
 
     A taper in the distance to the edge has kinks at corners, whose derivatives ring into the cut. This window is the
     mask's interior under a Gaussian, so it is band-limited and has fallen by four standard deviations at the edge.
+    `weights`, such as a function of the hits, multiply the interior before it is smoothed.
     """
 
-    def __init__(self, mask: np.ndarray) -> None:
+    def __init__(self, mask: np.ndarray, weights: np.ndarray | None = None) -> None:
         nside = nside_of(mask)
         interior, margin_deg = _interior(mask)
+        if weights is not None:
+            interior = interior * weights / weights[interior].max()
         sigma_deg = margin_deg / 4
         lmax = min(3 * nside - 1, math.ceil(6 / math.radians(sigma_deg)))
         smoothing = gaussian_beam(60 * sigma_deg * math.sqrt(8 * math.log(2)), lmax)
