@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
 
 from cmbnet.report.canvas import WIDTH_INCHES, blank, literal
 from cmbnet.sphere.transforms import nside_of
@@ -58,6 +59,7 @@ def sky_maps(panels: Sequence[Panel], *, kept: np.ndarray | None = None, columns
         bar = figure.colorbar(
             image, cax=axes.inset_axes((0.2, -0.03 / aspect - 0.02, 0.6, 0.025 / aspect)), location="bottom"
         )
+        bar.locator = MaxNLocator(4, steps=(1, 2, 5, 10))  # more would collide, if they have several decimals
         bar.ax.tick_params(labelsize=8)
         bar.ax.text(1.02, 0.5, literal(panel.unit), transform=bar.ax.transAxes, va="center", fontsize=8)
     return figure
