@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from cmbnet.instrument.files import load_instrument
     from cmbnet.observations import Observations
     from cmbnet.prediction import Prediction, clean
+    from cmbnet.tensors.job import bmodes
+    from cmbnet.tensors.result import BModes
 
 __all__ = [
+    "BModes",
     "Band",
     "Cleaned",
     "Cleaner",
@@ -29,6 +32,7 @@ __all__ = [
     "Model",
     "Observations",
     "Prediction",
+    "bmodes",
     "clean",
     "evaluate",
     "load_instrument",
@@ -48,6 +52,8 @@ _MODULES = {
     "instrument.files": ("load_instrument",),
     "observations": ("Observations",),
     "prediction": ("Prediction", "clean"),
+    "tensors.job": ("bmodes",),
+    "tensors.result": ("BModes",),
 }
 
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "evaluate": "score a checkpoint on test skies, beside the ILC baselines",
     "simulate": "fill a store of simulated skies",
     "predict": "clean observed maps, with a network or an ILC",
+    "bmodes": "measure B modes and the tensor-to-scalar ratio r from polarized maps",
     "reconstruct": "recover the largest scales from a cut sky",
     "compare": "put many runs in one table and one set of figures",
 }

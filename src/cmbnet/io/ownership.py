@@ -18,6 +18,7 @@ MAIN_FILES = {
     "evaluate": ("metrics.json", "report.html"),
     "compare": ("summary.csv", "report.html"),
     "predict": ("cmb.fits", "weights.npz", "metrics.json", "report.html"),
+    "bmodes": ("cmb.fits", "eb.fits", "bandpowers.npz", "bandpowers.sacc", "metrics.json", "report.html"),
     "reconstruct": ("alm.fits", "modes.npz", "metrics.json", "report.html"),
 }
 """The names that are known before a command has run. Those of its figures are not."""

@@ -1,0 +1,1 @@
+"""The tensor-to-scalar ratio r from polarized band maps."""
