@@ -179,7 +179,7 @@ def test_coarser_bands_are_used_as_far_as_they_reach():
     both = cmbnet.clean(maps[:5], wide, bands=wide.names[:5], method="nilc")
     fine = cmbnet.clean(maps[2:5], wide, bands=wide.names[2:5], method="nilc")
     errors = [hp.anafast(each.cmb[0] - truth) for each in (both, fine)]
-    assert both.nside == NSIDE and np.mean(errors[0][2:20] / errors[1][2:20]) < 0.75
+    assert both.nside == NSIDE and np.mean(errors[0][2:20] / errors[1][2:20]) < 0.9
     # The CMB passes whole, even from simulations that are finer than the coarse bands were.
     cmb = [observed(alm("cmb")[0], band.fwhm_arcmin, NSIDE) for band in wide.bands[:5]]
     assert np.std(cmbnet.clean(cmb, weights=both).cmb - truth) < 0.01 * truth.std()

@@ -12,7 +12,6 @@ from cmbnet.ilc.denoising import Denoiser
 from cmbnet.ilc.spectral import spectral_weights
 from cmbnet.instrument.bands import Instrument
 from cmbnet.observations import Observations
-from cmbnet.observations.maps import white_noise
 from cmbnet.sphere.levels import remove_zero_levels
 
 SOURCES: dict[str, tuple[float, dict[str, float]]] = {
@@ -96,12 +95,11 @@ class Denoised:
 
 
 def _noise_of(observations: Observations) -> np.ndarray:
-    return expected_noise(observations.instrument, observations.lmax, 0 if observations.fields == "T" else 2)
+    return expected_noise(observations.instrument, observations.noise_cl)
 
 
-def expected_noise(instrument: Instrument, lmax: int, spin: int) -> np.ndarray:
-    """(band, ℓ): the stated noise with its 1/f part, and no less than single precision leaves."""
-    ell = np.maximum(np.arange(lmax + 1), 2)
+def expected_noise(instrument: Instrument, white: np.ndarray) -> np.ndarray:
+    """(band, ℓ): the `white` noise with the stated 1/f part, and no less than single precision leaves."""
+    ell = np.maximum(np.arange(white.shape[1]), 2)
     drifts = np.array([(band.ell_knee / ell) ** band.alpha for band in instrument.bands])
-    white = white_noise(instrument, lmax, spin)
     return np.maximum(white, 1e-8 * white.max(axis=1, keepdims=True)) * (1 + drifts)

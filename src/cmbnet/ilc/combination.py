@@ -62,6 +62,7 @@ class Combination:
         spectrum: np.ndarray | None = None,
         nulls: np.ndarray | None = None,
         rough: bool = False,
+        settings: NeedletSettings | None = None,
         **needlet_options: Any,
     ) -> tuple[Self, Parts]:
         """The weights of least variance, and what they make of the bands.
@@ -81,7 +82,7 @@ class Combination:
         combined = start = subtract(base, free, weights)
         needlets: list[Needlet] = []
         if method == "nilc" and len(free):
-            combined, needlets = fit_needlets(start, free, bands, NeedletSettings(), **needlet_options)
+            combined, needlets = fit_needlets(start, free, bands, settings or NeedletSettings(), **needlet_options)
         return replace(channels, weights=weights, needlets=tuple(needlets)), Parts(free, start, combined)
 
     def __call__(self, bands: BandMaps) -> np.ndarray:

@@ -10,11 +10,24 @@ from cmbnet.sphere.fits import SkyMap
 from cmbnet.sphere.inpaint import inpaint
 from cmbnet.sphere.resample import resample_mask
 from cmbnet.sphere.transforms import analysis, filter_alm, synthesis
+from cmbnet.units import pixel_arcmin
+
+FADE_PIXELS = 3.0
+"""The FWHM of a Gaussian that has faded by the band limit. A sharper end makes the Galaxy ring over the sky."""
 
 
 def fade(nside: int) -> np.ndarray:
-    """(ℓ,): one up to 2 Nside, where the pixels begin to alias, and then a cosine to zero at the band limit."""
-    return np.sin(np.pi / 2 * np.clip(3 - np.arange(1, 3 * nside + 1) / nside, 0, 1)) ** 2
+    """(ℓ,): what a map of this Nside is smoothed by when it is raised. The ILCs undo it as far as the band helps."""
+    return beams.gaussian_beam(FADE_PIXELS * pixel_arcmin(nside), 3 * nside - 1)
+
+
+def fades(band_nsides: Sequence[int], lmax: int) -> np.ndarray:
+    """(band, ℓ): each band's `fade`, or ones for the finest."""
+    windows = np.ones((len(band_nsides), lmax + 1))
+    for window, own in zip(windows, band_nsides, strict=True):
+        if own < max(band_nsides):
+            window[:] = np.interp(np.arange(lmax + 1), np.arange(3 * own), fade(own), right=0)
+    return windows
 
 
 def faded(instrument: Instrument, band_nsides: Sequence[int], nside: int, spin: int) -> Instrument:

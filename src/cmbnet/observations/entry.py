@@ -1,6 +1,7 @@
 """From whatever holds a user's maps to band maps that have passed every check."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,7 @@ class OpenedMaps:
         observations = Observations.of(
             maps, self.instrument, kept, fields=self.fields, pixel_window=next(iter(windowed)), frame=self.frame
         )
+        observations = replace(observations, band_nsides=self.band_nsides)
         if not self._whole_sky:
             return observations
         _check(observations)

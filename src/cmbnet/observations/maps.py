@@ -1,6 +1,6 @@
 """Band maps that have passed every check."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -9,6 +9,7 @@ import numpy as np
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Instrument
+from cmbnet.observations.coarser import fades
 from cmbnet.sphere.holes import fill_cut
 from cmbnet.sphere.levels import stokes_levels
 from cmbnet.sphere.transforms import analysis, nside_of, refine_alm
@@ -132,6 +133,8 @@ class Observations(BandMaps):
     fields: str
     """What is to be recovered: T, Q, U or QU. The maps hold both Q and U even if only one of them is."""
     pixel_window: bool
+    band_nsides: tuple[int, ...] = field(default=(), kw_only=True)
+    """What each band was read at, if some were coarser than the maps now are."""
 
     @classmethod
     def of(
@@ -159,10 +162,11 @@ class Observations(BandMaps):
 
     @property
     def noise_cl(self) -> np.ndarray:
-        return white_noise(self.instrument, self.lmax, 2 * (self.maps.shape[1] - 1))
+        return white_noise(self.instrument, self.lmax, 2 * (self.maps.shape[1] - 1), self.band_nsides)
 
 
-def white_noise(instrument: Instrument, lmax: int, spin: int) -> np.ndarray:
+def white_noise(instrument: Instrument, lmax: int, spin: int, band_nsides: Sequence[int]) -> np.ndarray:
     """(band, ℓ): the stated noise in µK², without its 1/f part."""
     depths = np.radians(instrument.depths_uk_arcmin(spin=spin) / 60)
-    return (depths[:, None] * instrument.noise_windows(lmax, spin=spin)) ** 2
+    rms = depths[:, None] * instrument.noise_windows(lmax, spin=spin)
+    return (rms * fades(band_nsides, lmax) if band_nsides else rms) ** 2

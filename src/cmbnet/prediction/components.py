@@ -1,15 +1,15 @@
 """What `component=` can be, and the beam that each has by default."""
 
+import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from cmbnet.errors import CmbnetError
 from cmbnet.instrument.bands import Instrument
 from cmbnet.instrument.responses import responses
+from cmbnet.observations.coarser import FADE_PIXELS
 from cmbnet.units import pixel_arcmin
 
-ComponentName = Literal["cmb", "y", "dust", "synchrotron", "co", "foregrounds"]
-_COARSE_PIXELS = 2.0  # the FWHM of a Gaussian that has faded where a raised map ends
 _SYNCHROTRON_BELOW_GHZ, _DUST_ABOVE_GHZ = 70, 90
 
 
@@ -53,7 +53,7 @@ def check_component(component: str, instrument: Instrument, fields: str) -> None
 def default_fwhm_arcmin(component: str, instrument: Instrument, band_nsides: Sequence[int]) -> float:
     """The target beam, widened for a Galactic component to that of the band which it most depends on."""
     widths = [
-        max(instrument.smoothed_fwhm_arcmin or band.fwhm_arcmin, _COARSE_PIXELS * pixel_arcmin(nside) * coarse)
+        math.hypot(instrument.smoothed_fwhm_arcmin or band.fwhm_arcmin, FADE_PIXELS * pixel_arcmin(nside) * coarse)
         for band, nside in zip(instrument.bands, band_nsides, strict=True)
         for coarse in [nside < max(band_nsides)]
     ]

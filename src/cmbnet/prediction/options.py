@@ -6,9 +6,10 @@ from typing import Any, Literal, Self
 from pydantic import NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
 from cmbnet.ilc import METHODS, IlcName
-from cmbnet.prediction.components import ComponentName
 from cmbnet.settings import Settings
 from cmbnet.simulation.survey import Nside
+
+ComponentName = Literal["cmb", "y", "dust", "synchrotron", "co", "foregrounds"]
 
 
 class PredictOptions(Settings):

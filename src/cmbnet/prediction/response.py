@@ -9,6 +9,7 @@ from cmbnet.cleaners.components import POLARIZED, SOURCES, expected_noise
 from cmbnet.cleaners.spectra import band_responses
 from cmbnet.observations.copies import sample_pixels
 from cmbnet.observations.frames import rotation
+from cmbnet.observations.maps import white_noise
 from cmbnet.prediction.components import COMPONENTS
 from cmbnet.prediction.result import Prediction
 from cmbnet.spectra.dl import FAINTEST_BEAM
@@ -54,8 +55,10 @@ class Response:
 
 def response(prediction: Prediction) -> Response | None:
     """For a result in T or in Q and U, from its weights at a few thousand places. None if it has no such weights."""
-    treatment = prediction.weights.parts[0].treatment if prediction.weights else None
-    if not treatment or prediction.split or not hasattr(treatment.combine, "weights_at"):
+    if prediction.weights is None or prediction.split:
+        return None
+    treatment = (part := prediction.weights.parts[0]).treatment
+    if not hasattr(treatment.combine, "weights_at"):
         return None
     instrument, nside, spin = prediction.instrument, prediction.nside, 0 if prediction.fields == "T" else 2
     target = instrument.target_beam(lmax := 3 * nside - 1, spin=spin)
@@ -72,7 +75,8 @@ def response(prediction: Prediction) -> Response | None:
     names = list(dict.fromkeys([own, *prediction.deproject, *(POLARIZED if spin else (*SOURCES, "cib"))]))
     responses = np.einsum("nb,sbl->nsl", band_responses(instrument, names), weights.mean(axis=-1))
     window = (target * pixel_window(nside, lmax, spin=spin) ** prediction.pixel_window)[ell]
-    noise = np.einsum("sbl,bl->sl", np.mean(on_maps**2, axis=-1), expected_noise(instrument, lmax, spin)[:, ell])
+    white = white_noise(part.instrument, lmax, spin, part.band_nsides)
+    noise = np.einsum("sbl,bl->sl", np.mean(on_maps**2, axis=-1), expected_noise(instrument, white)[:, ell])
     return Response(
         ell,
         tuple((_LATITUDE_EDGES_DEG[zone], _LATITUDE_EDGES_DEG[zone + 1]) for zone in np.unique(zones)),
