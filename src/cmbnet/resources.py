@@ -23,8 +23,7 @@ _CGROUP_MEMORY = (("memory.max", "memory.current", ""), ("memory.limit_in_bytes"
 
 def threads() -> int:
     """The cores that this process may use. A container's quota lowers it, and so does OMP_NUM_THREADS."""
-    process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     return min(cores, _cpu_quota() or cores, tidy_thread_setting() or cores)
 
 

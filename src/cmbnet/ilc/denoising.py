@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from cmbnet.ilc.combination import Combination
-from cmbnet.ilc.needlet import windows
+from cmbnet.ilc.needlet import smoothed, windows
 from cmbnet.observations import BandMaps
 from cmbnet.sphere import grid
 from cmbnet.sphere.ordering import coarse_sums, pixel_vectors, regrade
@@ -67,7 +66,8 @@ class Denoiser:
         # Where the ILC's result is mostly noise, subtracting it would do harm, so it is Wiener filtered.
         weights = ilc.weights_at(np.arange(bands.lmax + 1), pixel_vectors(4))
         ilc_noise = np.einsum("sbl,bl->sl", np.median(weights**2, axis=-1), noise_cl)
-        ratio = gaussian_filter1d(cross_spectrum(cmb, cmb) / (bands.kept.mean() * ilc_noise + 1e-100), _SMOOTHED_ELL)
+        ratio = cross_spectrum(cmb, cmb) / (bands.kept.mean() * ilc_noise + 1e-100)
+        ratio = np.array([smoothed(one, _SMOOTHED_ELL) for one in ratio])
         wiener = (1 - 1 / np.maximum(ratio, 1)) / np.maximum(bands.target_beam, 1e-6)
         start = cls(ilc, bands.beams[:, None] * wiener, np.sqrt(noise_cl)[:, None], (), np.zeros(0))
         white = start._whitened(bands, cmb)
@@ -124,7 +124,7 @@ def _fields(alm: np.ndarray, window: np.ndarray, rows: int) -> np.ndarray:
 def _matrices(fields: np.ndarray, window: np.ndarray, area: np.ndarray, block: int) -> np.ndarray:
     """(band, band, row, column): the share of each direction that is noise."""
     variance = (2 * np.arange(window.size) + 1) @ window**2 / (4 * np.pi)
-    sums = grid.smooth(grid.block_products(fields, area, block), 1.0)
+    sums = grid.smooth(grid.block_products(fields, area, block).transpose(2, 3, 0, 1), 1.0).transpose(2, 3, 0, 1)
     covered = np.maximum(grid.smooth(grid.pool(area, block), 1.0), 1e-12)[..., None]
     values, vectors = np.linalg.eigh(sums / (variance * covered[..., None]))
     values, ratio = np.maximum(values, 1e-6), len(fields) / (2 * covered * _modes(window))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmbnet.ilc.harmonic import regress, with_floor
+from cmbnet.ilc.matrices import add_diagonal, inverted, product, rotated, solved, times
 from cmbnet.sphere import grid
 
 FIRST_STEP = 3e-4
@@ -24,7 +25,10 @@ _FLAT = 1e-6
 
 
 class _Cells(NamedTuple):
-    """One level of the tree. A cell's log-likelihood for weights w is pull · w - w · precision · w / 2."""
+    """One level of the tree. A cell's log-likelihood for weights w is pull · w - w · precision · w / 2.
+
+    The last two axes of every array here are the row and the column.
+    """
 
     precision: np.ndarray
     pull: np.ndarray
@@ -33,101 +37,103 @@ class _Cells(NamedTuple):
     """Area times the CMB-free channels' variance, in units of the faint sky's."""
 
     def pooled(self) -> _Cells:
-        return _Cells(*map(grid.pool, self))
+        return _Cells(*map(grid.halved, self))
 
     def rotated(self, basis: np.ndarray) -> _Cells:
-        # Two large products are ten times as fast as two small ones in each cell.
-        half = (self.precision.reshape(-1, len(basis)) @ basis.T).reshape(self.precision.shape)
-        precision = (half.swapaxes(-1, -2).reshape(-1, len(basis)) @ basis.T).reshape(half.shape)
-        return self._replace(precision=precision, pull=self.pull @ basis.T)
+        return _Cells(rotated(self.precision, basis), _mixed(basis, self.pull), self.area, self.power)
 
 
 class _Level(NamedTuple):
     cells: _Cells
     step: np.ndarray
-    """(row, column, channel): the prior variance of a cell's weights about its parent's."""
-    gain: np.ndarray
-    """What is left of a cell's likelihood for its parent, once the step is integrated out."""
+    """(channel or 1, row, column): the prior variance of a cell's weights about its parent's."""
+    spread: np.ndarray
+    """Their covariance, given the cell's data and its parent's weights."""
     passed: _Cells
+    """What is left of a cell's likelihood for its parent, once the step is integrated out."""
 
 
 def local_weights(sums: np.ndarray, area: np.ndarray, modes: float, freedom: float) -> np.ndarray:
     """(channel, row, column): the multiples of the CMB-free channels that best explain the first channel.
 
-    `sums` (row, column, channel, channel) are area-weighted products `with_floor`, `area` is each cell's kept
-    fraction of the sphere,
-    and the first channel has `modes` independent modes on the whole of it. `freedom` scales the learnt step.
+    `sums` (row, column, channel, channel) are area-weighted products `with_floor`, and `area` is each cell's kept
+    fraction of the sphere. The first channel has `modes` independent modes on the whole of it. `freedom` scales the
+    learnt step.
     """
     cells, whiten = _whitened(sums, area, modes)
     _, root, basis = np.linalg.svd(_learn_step(cells))
-    levels = _sweep_up(cells.rotated(basis), freedom * root**2, FAINT_STEP)
+    levels = _sweep_up(cells.rotated(basis), freedom * root[:, None, None] ** 2, FAINT_STEP)
     top = levels[-1].passed
-    weights = np.broadcast_to(_pooled_estimate(top)[0], top.pull.shape)
+    weights = np.broadcast_to(_pooled_estimate(top)[0][:, None, None], top.pull.shape)
     for level, step, _, _ in reversed(levels):
         # Interpolation and smoothing, instead of the tree's own blocks, keep the weights continuous.
-        weights = np.moveaxis(grid.refine(np.moveaxis(weights, -1, 0), len(step)), 0, -1)
-        pull = grid.smooth(level.pull - _times(level.precision, weights), SMOOTHING_ROWS)
-        precision = grid.smooth(level.precision, SMOOTHING_ROWS) + np.eye(len(basis)) / step[..., None]
-        weights = weights + np.linalg.solve(precision, pull[..., None])[..., 0]
-    return np.ascontiguousarray(np.moveaxis(weights @ basis @ whiten, -1, 0), np.float32)
+        weights = grid.refine(weights, len(level.area))
+        pull = grid.smooth(level.pull - times(level.precision, weights), SMOOTHING_ROWS)
+        weights = weights + solved(add_diagonal(grid.smooth(level.precision, SMOOTHING_ROWS), 1 / step), pull)
+    return _mixed((basis @ whiten).T, weights).astype(np.float32)
 
 
-def _times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    return np.einsum("...ij,...j->...i", matrix, vector)
+def _mixed(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (matrix @ vectors.reshape(len(vectors), -1)).reshape(vectors.shape)
 
 
 def _whitened(sums: np.ndarray, area: np.ndarray, modes: float) -> tuple[_Cells, np.ndarray]:
     """The cells' likelihoods for channels that are uncorrelated and as strong as the residual on the faint sky."""
-    free = sums[..., 1:, 1:]
-    faint = sums.sum(axis=(0, 1)) / area.sum()
+    flat, metric = sums.reshape(area.size, -1), np.zeros(sums.shape[2:])
+    faint = (np.ones(area.size) @ flat).reshape(metric.shape) / area.sum()
     for _ in range(4):
-        power = np.tensordot(free, np.linalg.inv(faint[1:, 1:])) / free.shape[-1]
-        weight = 2 * area / (2 * area + np.abs(power) + 1e-30)
-        faint = with_floor(np.tensordot(weight, sums) / np.sum(weight * area))
+        metric[1:, 1:] = np.linalg.inv(faint[1:, 1:]) / (len(faint) - 1)
+        power = np.abs(flat @ metric.ravel()).reshape(area.shape)
+        weight = 2 * area / (2 * area + power + 1e-30)
+        faint = with_floor((weight.ravel() @ flat).reshape(metric.shape) / np.vdot(weight, area))
     residual = max(faint[0, 0] - faint[0, 1:] @ regress(faint), 1e-6 * faint[0, 0])
     whiten = np.linalg.inv(np.linalg.cholesky(faint[1:, 1:])) * np.sqrt(residual)
-    cells = _Cells(free * (modes / residual), sums[..., 1:, 0] * (modes / residual), area, np.abs(power) * (area > 0))
-    return cells.rotated(whiten), whiten
+    scaled = np.multiply(sums.transpose(2, 3, 0, 1)[1:], modes / residual, order="C")
+    return _Cells(scaled[:, 1:], scaled[:, 0], area, power * (area > 0)).rotated(whiten), whiten
 
 
 def _sweep_up(cells: _Cells, step: np.ndarray | float, faint_step: float) -> list[_Level]:
     """The levels from finest to coarsest. Steps grow with a cell's brightness, as the plane is the more varied."""
-    levels, identity = [], np.eye(cells.pull.shape[-1])
+    levels = []
     while True:
-        brightness = 1 + (cells.power / (cells.area + 1e-30))[..., None]
+        brightness = 1 + (cells.power / (cells.area + 1e-30))[None]
         local = step * np.sqrt(brightness) + faint_step / brightness
-        gain = np.linalg.inv(identity + cells.precision * local[..., None, :])
-        passed = cells._replace(precision=gain @ cells.precision, pull=_times(gain, cells.pull))
-        levels.append(_Level(cells, local, gain, passed))
-        if len(local) % 2 or len(local) <= 4:
+        stiffness = 1 / local
+        spread = inverted(add_diagonal(cells.precision.copy(), stiffness))
+        precision = add_diagonal(spread * (-stiffness[:, None] * stiffness), stiffness)
+        passed = _Cells(precision, stiffness * times(spread, cells.pull), cells.area, cells.power)
+        levels.append(_Level(cells, local, spread, passed))
+        if len(cells.area) % 2 or len(cells.area) <= 4:
             return levels
         cells = passed.pooled()
 
 
 def _pooled_estimate(cells: _Cells) -> tuple[np.ndarray, np.ndarray]:
     """The weights that all cells share, and their covariance."""
-    covariance = np.linalg.inv(cells.precision.sum(axis=(0, 1)) + _FLAT * np.eye(cells.pull.shape[-1]))
-    return covariance @ cells.pull.sum(axis=(0, 1)), covariance
+    covariance = np.linalg.inv(cells.precision.sum(axis=(2, 3)) + _FLAT * np.eye(len(cells.pull)))
+    return covariance @ cells.pull.sum(axis=(1, 2)), covariance
 
 
 def _learn_step(cells: _Cells) -> np.ndarray:
     """R, where RᵀR is the step's covariance, by MacKay's (1992) fixed point for the marginal likelihood."""
     while len(cells.area) > LEARNING_ROWS and len(cells.area) % 2 == 0:
         cells = cells.pooled()
-    identity = np.eye(cells.pull.shape[-1])
+    identity = np.eye(count := len(cells.pull))
     root = np.sqrt(FIRST_STEP) * identity
     for _ in range(LEARNING_ROUNDS):
         levels = _sweep_up(cells.rotated(root), 1.0, 0.0)
-        weights, covariance = _pooled_estimate(levels[-1].passed)
+        weights, covariance = (each[..., None, None] for each in _pooled_estimate(levels[-1].passed))
         seen, expected = identity, identity
-        for _, step, gain, passed in reversed(levels):
-            if weights.ndim > 1:
-                weights, covariance = (array.repeat(2, axis=0).repeat(2, axis=1) for array in (weights, covariance))
-            score = passed.pull - _times(passed.precision, weights)
-            scatter = passed.precision - passed.precision @ covariance @ passed.precision
-            seen = seen + np.tensordot(step * score, score, axes=((0, 1), (0, 1)))
-            expected = expected + np.tensordot(step[..., 0], scatter)
-            weights, covariance = weights + step * score, step[..., None] * gain + gain @ covariance @ gain
+        for level, step, spread, passed in reversed(levels):
+            score = passed.pull - times(passed.precision, weights)
+            seen = seen + (step * score).reshape(count, -1) @ score.reshape(count, -1).T
+            held = step * passed.precision  # one less the share of its parent's error that a cell inherits
+            carried = product(held, covariance)
+            expected = expected + held.sum(axis=(2, 3))
+            expected -= carried.reshape(count, -1) @ passed.precision.reshape(count, -1).T
+            if level is not levels[0].cells:
+                covariance = spread + product(covariance - carried, spread) / step
+                weights, covariance = (x.repeat(2, -1).repeat(2, -2) for x in (weights + step * score, covariance))
         scale = _power(expected, -0.5)
         root = _power(scale @ seen @ scale, 0.5) @ root
     return root

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from cmbnet.ilc.faint import FaintSky, faint_sky
 from cmbnet.ilc.harmonic import with_floor
@@ -142,8 +141,14 @@ def _whitening(spectrum: np.ndarray) -> np.ndarray:
     """A smooth 1 / sqrt(C_ℓ), without the monopole and dipole."""
     ell = np.arange(2, spectrum.size)
     flat = spectrum[2:] * (ell + 1) ** 2
-    smooth = np.exp(gaussian_filter1d(np.log(flat + 1e-8 * flat.max() + 1e-30), 8, mode="nearest"))
+    smooth = np.exp(smoothed(np.log(flat + 1e-8 * flat.max() + 1e-30), 8))
     return np.concatenate([[0, 0], (ell + 1) / np.sqrt(smooth)])
+
+
+def smoothed(curve: np.ndarray, sigma: int) -> np.ndarray:
+    """Under a Gaussian, with the ends continued. SciPy's filter takes longer to import than a small map to clean."""
+    kernel = np.exp(-0.5 * (np.arange(-4 * sigma, 4 * sigma + 1) / sigma) ** 2)
+    return np.convolve(np.pad(curve, 4 * sigma, "edge"), kernel / kernel.sum(), "valid")
 
 
 def _modes(spectrum: np.ndarray) -> float:

@@ -50,7 +50,9 @@ def without_dipole[Maps: BandMaps](bands: Maps) -> Maps:
 
 def _spread(values: np.ndarray) -> np.ndarray:
     """A standard deviation that ignores the Galactic plane."""
-    return 1.48 * np.median(np.abs(values - np.median(values, axis=-1, keepdims=True)), axis=-1)
+    middle = values.shape[-1] // 2
+    centred = np.abs(values - np.partition(values, middle)[..., middle, None])
+    return 1.48 * np.partition(centred, middle)[..., middle]
 
 
 def _find(values: np.ndarray, directions: np.ndarray, solar_uk: np.ndarray) -> np.ndarray | None:
@@ -59,7 +61,7 @@ def _find(values: np.ndarray, directions: np.ndarray, solar_uk: np.ndarray) -> n
     if not wide and solar.std() < _PLAIN_GRADIENT_UK:
         return None
     design = np.column_stack([np.ones(len(solar)), directions if wide else solar])
-    fits, scatters = map(np.array, zip(*(_robust_fit(design, band) for band in values), strict=True))
+    fits, scatters = _robust_fit(design, values)
     strength = np.std(fits @ design.T, axis=1) / (scatters + 1e-30)
     fits, enough = fits[:, 1:], min(2, len(fits))
     if not wide:  # a foreground's gradient could match it in one band, but not in two
@@ -73,12 +75,12 @@ def _find(values: np.ndarray, directions: np.ndarray, solar_uk: np.ndarray) -> n
     return fit if np.std(directions @ fit) > _PLAIN_UK and strength.max() > 3 and alike >= enough else None
 
 
-def _robust_fit(design: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float]:
-    """Least squares that gives outliers less and less weight, and the scatter about it."""
-    weights = np.ones(values.size)
+def _robust_fit(design: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each band, least squares that gives outliers less and less weight, and the scatter about it."""
+    weights, columns = np.ones_like(values), np.ascontiguousarray(design.T)
     for _ in range(4):
-        fit = np.linalg.solve(design.T * weights @ design, design.T @ (weights * values))
-        residual = values - design @ fit
-        scatter = float(_spread(residual))
-        weights = 1 / (1 + (residual / (2 * scatter + 1e-30)) ** 2) ** 2 + 1e-12
-    return fit, scatter
+        fits = np.linalg.solve(weights[:, None] * columns @ design, (weights * values @ design)[..., None])[..., 0]
+        residuals = values - fits @ columns
+        scatters = _spread(residuals)
+        weights = 1 / (1 + (residuals / (2 * scatters[:, None] + 1e-30)) ** 2) ** 2 + 1e-12
+    return fits, scatters

@@ -4,6 +4,8 @@ A grid of n rows has 2n columns, with cell centres half a cell from the poles. F
 sums over cells are (row, column, ...), ready for batched linear algebra.
 """
 
+from functools import lru_cache
+
 import ducc0
 import numpy as np
 
@@ -70,21 +72,31 @@ def pool(sums: np.ndarray, block: int = 2) -> np.ndarray:
     return strips.reshape(rows, 2 * rows, block, *sums.shape[2:]).sum(axis=2)
 
 
-def smooth(sums: np.ndarray, sigma_rows: float) -> np.ndarray:
-    """Sums under a Gaussian of unit height and the same width on the sky everywhere.
+def halved(fields: np.ndarray) -> np.ndarray:
+    """Fields summed over blocks of two by two cells."""
+    pairs = fields[..., 0::2, :] + fields[..., 1::2, :]
+    return pairs[..., 0::2] + pairs[..., 1::2]
+
+
+def smooth(fields: np.ndarray, sigma_rows: float) -> np.ndarray:
+    """Fields summed under a Gaussian of unit height and the same width on the sky everywhere.
 
     The kernel is positive, unlike a band-limited one, so covariances stay positive beside the bright plane.
     """
-    rows = len(sums)
-    step = np.arange(2 * rows)
+    down, along = _kernels(fields.shape[-2], sigma_rows)
+    return np.fft.irfft(np.fft.rfft(down @ fields) * along)
+
+
+@lru_cache(maxsize=32)
+def _kernels(rows: int, sigma_rows: float) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix that smooths down the columns, and the Fourier transform of each row's kernel."""
 
     def kernel(distance_rows: np.ndarray) -> np.ndarray:
         return np.exp(-0.5 * (distance_rows / sigma_rows) ** 2) * (np.abs(distance_rows) < 4 * sigma_rows)
 
-    down = (kernel(step[:rows, None] - step[:rows]) @ sums.reshape(rows, -1)).reshape(rows, 2 * rows, -1)
+    step = np.arange(2 * rows)
     chord = np.sin(_centres(rows)[:rows, None]) * np.sin(0.5 * np.pi * step / rows) * 2 * rows / np.pi
-    along = np.fft.rfft(kernel(chord)).real[..., None]
-    return np.fft.irfft(np.fft.rfft(down, axis=1) * along, axis=1).reshape(sums.shape)
+    return kernel(step[:rows, None] - step[:rows]), np.fft.rfft(kernel(chord)).real
 
 
 def refine(fields: np.ndarray, rows: int) -> np.ndarray:
