@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from cmbnet import ilc
 from cmbnet.errors import CmbnetError
+from cmbnet.ilc import matrices
 from cmbnet.ilc.needlet import windows
 from cmbnet.ilc.nulling import nulled_halves
 from cmbnet.instrument.files import load_instrument
@@ -217,6 +218,26 @@ def test_nulling_removes_a_radio_source_that_no_weights_would(monkeypatch):
 def test_needlet_windows_sum_to_one(lmax, first, merge_top):
     total = sum(np.pad(window, (0, lmax + 1 - window.size)) for window in windows(lmax, first, merge_top=merge_top))
     np.testing.assert_allclose(total, np.ones(lmax + 1))
+
+
+def test_needlets_that_are_fitted_side_by_side_give_the_same_map(monkeypatch):
+    rng, beams = np.random.default_rng(0), np.ones((3, 192))
+    maps = rng.standard_normal((3, 1, 12 * 64**2)) + SED * np.exp(rng.standard_normal(12 * 64**2))
+    results = []
+    for count in (1, 2):
+        monkeypatch.setattr("cmbnet.ilc.needlet.threads", lambda count=count: count)
+        results.append(ilc.clean(maps, beams, beams[0], method="nilc", calibrate=False))
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_the_cells_algebra_is_lapacks(count):
+    roots = np.random.default_rng(0).standard_normal((2, 4, count, count + 3))
+    squares, vectors = roots @ roots.swapaxes(2, 3), roots[..., 0]
+    inverses = matrices.inverted(squares.transpose(2, 3, 0, 1).copy())
+    np.testing.assert_allclose(inverses.transpose(2, 3, 0, 1), np.linalg.inv(squares), atol=1e-10)
+    solutions = matrices.solved(squares.transpose(2, 3, 0, 1).copy(), vectors.transpose(2, 0, 1).copy())
+    np.testing.assert_allclose(np.matvec(squares, solutions.transpose(1, 2, 0)), vectors, atol=1e-10)
 
 
 def test_grids_agree_with_healpix_and_interpolate_in_place():

@@ -19,6 +19,7 @@ from cmbnet.sphere.transforms import ALIASED_STEP, analysis, filter_alm, synthes
 from cmbnet.units import pixel_arcmin
 
 _LEVEL_NSIDE = 32
+_FINE_NSIDE, _UNDERSAMPLED_BEAM, _MOST_UNLIKE = 512, 0.85, 4
 _MAPS_PER_BAND, _OTHER_MAPS = 7, 10  # float32 maps of each Stokes parameter at the peak, besides the input
 
 
@@ -48,6 +49,8 @@ class Combination:
     @classmethod
     def fit(cls, bands: BandMaps, method: str, **options: Any) -> tuple[Self, np.ndarray]:
         """`fit_parts`, with the (stokes, pixel) map that the weights make of the bands on the whole sphere."""
+        constrained = any(options.get(key) is not None and len(options[key]) for key in ("spectrum", "nulls"))
+        options.setdefault("rough", aliased_alike(bands) and not constrained)
         combination, parts = cls.fit_parts(bands, method, **options)
         combined = parts.combined
         del parts
@@ -125,6 +128,13 @@ class Combination:
             result += synthesis(ALIASED_STEP * (alm - analysis(result, bands.lmax)), bands.nside)
         result *= np.float32(self.scale)
         return result
+
+
+def aliased_alike(bands: BandMaps) -> bool:
+    """Whether a `rough` combination is as good: the maps are fine, and their beams well sampled and alike."""
+    target = abs(bands.target_beam[-1])
+    sampled = bands.nside >= _FINE_NSIDE and bands.lmax == 3 * bands.nside - 1 and target < _UNDERSAMPLED_BEAM
+    return bool(sampled and (bands.beams[:, -1] * _MOST_UNLIKE >= target).all())
 
 
 def needlet_weights(

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from cmbnet.ilc.harmonic import with_floor
 from cmbnet.ilc.local import local_weights
 from cmbnet.ilc.settings import NeedletSettings
 from cmbnet.observations import BandMaps
+from cmbnet.resources import threads
 from cmbnet.sphere import grid
 from cmbnet.sphere.spectra import cross_spectrum
 from cmbnet.sphere.transforms import filter_alm, lmax_of, truncate_alm
@@ -34,13 +37,23 @@ class Needlet:
         """(channel, row, column) from (channel, alm)."""
         return _filtered(free, self.before)
 
-    def subtract(self, combined: np.ndarray, fields: np.ndarray) -> None:
-        """Correct (stokes, alm) in place."""
+    def correction(self, fields: np.ndarray) -> np.ndarray:
+        """The coefficients, up to the band's end, that are to be taken from the map."""
         total = np.zeros_like(fields[0])
         for weight, field in zip(self.weights, fields, strict=True):
             total += grid.refine(weight, len(total)) * field
-        correction = filter_alm(grid.from_grid(total, self.after.size - 1), self.after)
-        combined[self.stokes] -= truncate_alm(correction, lmax_of(combined))
+        return filter_alm(grid.from_grid(total, self.after.size - 1), self.after)
+
+    def subtract(self, combined: np.ndarray, fields: np.ndarray) -> None:
+        """Correct (stokes, alm) in place."""
+        combined[self.stokes] -= truncate_alm(self.correction(fields), lmax_of(combined))
+
+
+class _Fit(NamedTuple):
+    needlet: Needlet
+    correction: np.ndarray
+    window: np.ndarray
+    faint: FaintSky | None
 
 
 def windows(lmax: int, first: float, *, merge_top: bool = False) -> list[np.ndarray]:
@@ -71,13 +84,28 @@ def fit_needlets(
     """
     first = settings.first_peak / math.sqrt(bands.kept.mean())
     spectra = cross_spectrum(start, start)
-    combined, needlets = start.copy(), []
-    for number, window in enumerate(windows(lmax_of(start), first, merge_top=merge_top)):
-        freedom = settings.large_scale_freedom if number < 2 else settings.freedom
-        for needlet, fields in _fit_window(start, free, spectra, bands, window, freedom, watch):
-            needlet.subtract(combined, fields)
-            needlets.append(needlet)
-    return combined, needlets
+    shapes = windows(lmax_of(start), first, merge_top=merge_top)
+
+    def fit(numbers: range) -> list[_Fit]:
+        freedoms = (settings.large_scale_freedom if number < 2 else settings.freedom for number in numbers)
+        return [
+            each
+            for number, freedom in zip(numbers, freedoms, strict=True)
+            for each in _fit_window(start, free, spectra, bands, shapes[number], freedom, watched=watch is not None)
+        ]
+
+    # The lower bands take little memory, and their algebra fills the cores that the top ones leave idle at times.
+    lower = sum(window.size < lmax_of(start) for window in shapes) if threads() > 1 else 0
+    with ThreadPoolExecutor(1) as beside:
+        early = beside.submit(fit, range(lower))
+        late = fit(range(lower, len(shapes)))
+        fits = early.result() + late
+    combined = start.copy()
+    for needlet, correction, window, faint in fits:
+        combined[needlet.stokes] -= truncate_alm(correction, lmax_of(combined))
+        if watch and faint:
+            watch(needlet.stokes, window, faint)
+    return combined, [each.needlet for each in fits]
 
 
 def weight_bytes(lmax: int, n_bands: int) -> int:
@@ -93,9 +121,10 @@ def _fit_window(
     bands: BandMaps,
     window: np.ndarray,
     freedom: float,
-    watch: Callable[[int, np.ndarray, FaintSky], None] | None,
-) -> Iterator[tuple[Needlet, np.ndarray]]:
-    """The needlet of T, or those of E and B, each with its fields."""
+    *,
+    watched: bool,
+) -> Iterator[_Fit]:
+    """The needlet of T, or those of E and B."""
     rows, block = _geometry(window.size)[0], _block(window.size, len(free) + 1)
     area = grid.kept_area(bands.kept, rows)
     if not area.any():
@@ -107,15 +136,15 @@ def _fit_window(
         sums = with_floor(grid.block_products(fields, area, block), bands.uncertainty)
         cells, modes = grid.pool(area, block), _modes(fit**2 * spectrum[: window.size])
         weights = local_weights(sums, cells, modes, freedom)
-        if watch:
-            watch(stokes, window, faint_sky(sums, cells, fit, modes))
         if window[:2].any():
             # Undoing the whitening would magnify what the weights scatter to the largest scales.
             needlet = Needlet(stokes, np.sqrt(window), np.sqrt(window), weights)
-            yield needlet, needlet.fields(free[:, stokes])
+            correction = needlet.correction(needlet.fields(free[:, stokes]))
         else:
             needlet = Needlet(stokes, fit, np.divide(window, fit, out=np.zeros_like(fit), where=fit > 0), weights)
-            yield needlet, fields[1:]
+            correction = needlet.correction(fields[1:])
+        del fields  # they are the largest arrays, and B's would be made beside E's
+        yield _Fit(needlet, correction, window, faint_sky(sums, cells, fit, modes) if watched else None)
 
 
 def _block(n_ell: int, n_bands: int) -> int:

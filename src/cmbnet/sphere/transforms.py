@@ -104,7 +104,9 @@ def m_starts(lmax: int) -> np.ndarray:
 
 def truncate_alm(alm: np.ndarray, lmax: int) -> np.ndarray:
     """The coefficients up to `lmax`, padded with zeros where it is higher than theirs."""
-    if lmax <= lmax_of(alm):
+    if lmax == lmax_of(alm):
+        return alm.copy()
+    if lmax < lmax_of(alm):
         starts = m_starts(lmax_of(alm))[: lmax + 1].tolist()
         return np.concatenate([alm[..., start + m : start + lmax + 1] for m, start in enumerate(starts)], axis=-1)
     padded = np.zeros((*alm.shape[:-1], alm_ell(lmax).size), alm.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cmbnet.cleaners.guides.filters import NUMBERS, SIZES, guide_filters
 from cmbnet.cleaners.guides.model import SkyModel
-from cmbnet.ilc.combination import Combination, Parts
+from cmbnet.ilc.combination import Combination, Parts, aliased_alike
 from cmbnet.ilc.faint import FaintSky
 from cmbnet.nets.settings import COARSE_GUIDES, FINE_GUIDES
 from cmbnet.observations import Observations
@@ -23,7 +23,6 @@ FINEST_NSIDE = 512
 """The network works at this Nside at most. Smaller scales are the ILC's."""
 WIDEST_BEAM_PIXELS = 3.6
 CONTEXT = 1 + FINE_GUIDES + COARSE_GUIDES + SIZES + NUMBERS + 4
-_UNDERSAMPLED_BEAM = 0.85
 _SAMPLE_NSIDE = 32
 
 
@@ -108,15 +107,8 @@ def _up_to(alm: np.ndarray, lmax: int) -> np.ndarray:
 
 
 def _shortcuts(observations: Observations) -> dict[str, bool]:
-    """They save a third of the time, and cost little where the maps are fine and their beams well sampled and alike."""
-    target = abs(observations.target_beam[-1])
-    lean = (
-        observations.nside >= FINEST_NSIDE
-        and observations.lmax == 3 * observations.nside - 1
-        and target < _UNDERSAMPLED_BEAM
-    )
-    alike = bool((observations.beams[:, -1] * 4 >= target).all())
-    return {"rough": lean and alike, "merge_top": lean and alike}
+    """They save a third of the time, and cost little where the bands are aliased alike."""
+    return dict.fromkeys(("rough", "merge_top"), aliased_alike(observations))
 
 
 def _context(observations: Observations, guided: Guided, facts: np.ndarray, nside: int) -> np.ndarray:
