@@ -184,6 +184,13 @@ def test_q_and_u_together_score_as_one_model_of_both(tmp_path):
     assert {"maps_Q.png", "maps_U.png", "splits.png"} <= {path.name for path in (tmp_path / "out/figures").iterdir()}
 
 
+def test_baselines_that_share_their_transforms_score_as_they_do_alone(tmp_path):
+    model, options = Average(survey_of(2)), {"data_dir": tmp_path, "paired_skies": 2, "analysis_mask": None}
+    together, alone = (evaluate(model, baselines=each, **options).metrics for each in (["ilc", "hilc"], ["hilc"]))
+    assert together["methods"]["hilc"]["spectra"] == alone["methods"]["hilc"]["spectra"]
+    assert list(alone["methods"]["hilc"]["spectra"]) == ["kept"] and alone["low_ell"] is None
+
+
 def test_options_change_the_test_and_are_recorded(tmp_path):
     model = Average(survey_of(5, sky=Sky(kind="fixed")))
     masked = evaluate(model, data_dir=tmp_path, baselines=[], skies=2, mask="galactic", seed=7).metrics

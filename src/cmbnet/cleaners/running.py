@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,18 +75,36 @@ class Outcome:
         return self.apply.dipole_removed
 
 
+class Prepared(NamedTuple):
+    """Maps without a solar dipole and with calibrated bands, which keep their transforms."""
+
+    observations: Observations
+    calibration: Calibration
+
+
 def run_cleaner(cleaner: Cleaner, observations: Observations, *, calibrate: bool = True) -> Outcome:
     """Take out any solar dipole, calibrate the bands, clean them, and give the result its zero level."""
-    harmonic, component = getattr(cleaner, "harmonic", False), getattr(cleaner, "component", "cmb")
+    harmonic = getattr(cleaner, "harmonic", False)
+    return run_prepared(cleaner, prepared(observations, harmonic=harmonic, calibrate=calibrate))
+
+
+def prepared(observations: Observations, *, harmonic: bool, calibrate: bool = True) -> Prepared:
+    """The first half of `run_cleaner`, which cleaners that are alike in being `harmonic` or not can share."""
     n_ell = observations.lmax + 1
-    # A copy, so that the transforms that it keeps, which are most of the memory, end with this call.
+    # A copy, so that the transforms that it keeps, which are most of the memory, end with the result.
     observations = observations.band_limited() if harmonic else replace(observations)
     require_room(len(observations.maps), observations.maps.shape[1], observations.nside, lmax=observations.lmax)
     observations = without_dipole(observations)
     calibration = measure(observations) if calibrate else Calibration()
     if (found := calibration.correction) is not None:
         calibration = replace(calibration, correction=np.pad(found, ((0, 0), (0, n_ell - found.shape[1])), "edge"))
-    observations = calibrated(observations, calibration, harmonic=harmonic)
+    return Prepared(calibrated(observations, calibration, harmonic=harmonic), calibration)
+
+
+def run_prepared(cleaner: Cleaner, ready: Prepared) -> Outcome:
+    """The second half."""
+    harmonic, component = getattr(cleaner, "harmonic", False), getattr(cleaner, "component", "cmb")
+    observations, calibration = ready
     fitted = cleaner.fit(observations)
     if not isinstance(fitted, Fitted):
         raise CmbnetError(f"{cleaner.name}'s fit gave a {type(fitted).__name__}: return Fitted(Cleaned(cmb, kept))")

@@ -45,7 +45,7 @@ class Options(Settings):
     paired_skies: PairedSkies
     baselines: Baselines
     mask: str | None
-    analysis_mask: str
+    analysis_mask: str | None
     seed: NonNegativeInt | None
     labels: dict[str, str] = Field(default_factory=dict)
     report: bool = True

@@ -16,7 +16,7 @@ from cmbnet.evaluation.checks import checks
 from cmbnet.evaluation.contenders import Baseline, Models, QuPair, build_baselines, load_models
 from cmbnet.evaluation.large_scales import LargeScales
 from cmbnet.evaluation.pixels import Regions
-from cmbnet.evaluation.scorer import Scorer
+from cmbnet.evaluation.scorer import Bands, Scorer
 from cmbnet.evaluation.spectra import RegionSpectra
 from cmbnet.evaluation.trials import MaskSource, Trial, Trials, fields_of, kept_within, tested_survey
 from cmbnet.ilc import METHODS
@@ -58,7 +58,7 @@ def evaluate(
     skies: int | None = None,
     baselines: Baseline | Sequence[Baseline] = METHODS,
     mask: MaskSource | None = None,
-    analysis_mask: MaskSource = "galactic",
+    analysis_mask: MaskSource | None = "galactic",
     paired_skies: int = 3,
     seed: int | None = None,
     network: Any = None,
@@ -67,7 +67,8 @@ def evaluate(
     """Score a model or checkpoint, or one for Q and one for U together, beside the `baselines`.
 
     `sky`, `skies` and `seed` replace the model's own. `mask` hides sky from every method and every score, while
-    `analysis_mask` applies only to the masked spectra. The first `paired_skies` are cleaned five more times.
+    `analysis_mask` applies only to the masked spectra and the cut-sky estimators, which None leaves out. The first
+    `paired_skies` are cleaned five more times.
     `network` goes to `load_model`, and `labels` become columns of `cmbnet compare`.
     """
     if paired_skies < 2 and paired_skies != 0:
@@ -78,7 +79,9 @@ def evaluate(
     survey = tested_survey(loaded, sky=sky, skies=skies, mask=mask, seed=seed)
     stack_bytes = 48 * survey.nside**2 * len(survey.stokes)
     require_memory(stack_bytes * (8 * len(survey.observed.bands) + 30), f"evaluation at Nside {survey.nside}")
-    clear = kept_within(survey, analysis_mask, name="analysis_mask")
+    clear = np.zeros_like(survey.kept())
+    if analysis_mask is not None:
+        clear = kept_within(survey, analysis_mask, name="analysis_mask")
     trials = Trials(survey, Path(data_dir).expanduser())
     setup = record.setup(model.name, loaded, survey, paired_skies=paired_skies)
     logger.info("Testing %s on %d %s skies at Nside %d", model.name, survey.skies.test, setup["sky"], survey.nside)
@@ -123,18 +126,16 @@ def _score(
     trial: Trial, scorers: list[Scorer], trials: Trials, cmb: np.ndarray | None, half_difference: np.ndarray | None
 ) -> Example:
     """Run every method on one sky. The first scorer is the model's, which alone gets the further tests."""
-    model, *baselines = scorers
-    maps = trial.observations.maps
-    outcome, residual = model.score(trial)
-    cleaned, residuals = outcome.cleaned, {model.name: residual}
+    model, maps, bands = scorers[0], trial.observations.maps, Bands(trial)
+    outcomes, residuals = zip(*(scorer.score(trial, bands) for scorer in scorers), strict=True)
+    del bands  # with its transforms
     if half_difference is not None:
         halves = [maps + half_difference, maps - half_difference]
-        model.score_halves(trial, outcome, halves, trials.nulled(halves))
+        model.score_halves(trial, outcomes[0], halves, trials.nulled(halves))
     if cmb is not None:
-        model.score_transfer(trial, cmb, cleaned)
         model.score_boosted_transfer(trial, cmb)
-    for scorer in baselines:
-        outcome, residuals[scorer.name] = scorer.score(trial)
-        if cmb is not None:
-            scorer.score_transfer(trial, cmb, outcome.cleaned)
-    return Example(maps, trial.truth, cleaned, residuals)
+        reversed_cmb = Bands(trial, -2 * cmb)
+        for scorer, outcome in zip(scorers, outcomes, strict=True):
+            scorer.score_transfer(trial, reversed_cmb, outcome.cleaned)
+    by_name = {scorer.name: residual for scorer, residual in zip(scorers, residuals, strict=True)}
+    return Example(maps, trial.truth, outcomes[0].cleaned, by_name)
