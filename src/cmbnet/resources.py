@@ -16,6 +16,7 @@ import psutil
 from cmbnet.errors import CmbnetError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_NO_LIMIT = 2**62  # version 1 writes a larger number where there is none
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # The files of a cgroup's limit and use, and the prefix of its page cache in memory.stat: version 2, then version 1.
 _CGROUP_MEMORY = (("memory.max", "memory.current", ""), ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"))
@@ -34,7 +35,8 @@ def tidy_thread_setting() -> int | None:
     """
     first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if first.isdecimal() and int(first) > 0:
-        os.environ["OMP_NUM_THREADS"] = str(int(first))
+        if os.environ["OMP_NUM_THREADS"] != str(int(first)):  # other threads may be reading the environment
+            os.environ["OMP_NUM_THREADS"] = str(int(first))
         return int(first)
     os.environ.pop("OMP_NUM_THREADS", None)
     return None
@@ -121,7 +123,9 @@ def _cgroup_free_memory() -> Iterator[int]:
     for group in _cgroups("memory"):
         for limit, usage, prefix in _CGROUP_MEMORY:
             with suppress(OSError, ValueError):  # the other version's files, or a limit of "max"
-                free = int((group / limit).read_text()) - int((group / usage).read_text())
+                if (most := int((group / limit).read_text())) > _NO_LIMIT:
+                    continue
+                free = most - int((group / usage).read_text())
                 # Files that were read count as used, but give way when memory is needed.
                 stat = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
                 yield free + sum(int(stat.get(f"{prefix}{state}_file", 0)) for state in ("active", "inactive"))

@@ -1,5 +1,7 @@
 """Choosing a command, and turning errors into one line."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -28,6 +30,8 @@ _COMMON = """Every command also takes:
 
 def main(argv: Sequence[str] | None = None) -> None:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if argv is None:
+        _collect_less()
     try:
         if command in ("-h", "--help"):
             print(_overview())
@@ -52,6 +56,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(130)
+
+
+def _collect_less() -> None:
+    """Searching imported modules for garbage, as they load and again at exit, takes a sixth of a small job's time."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _overview() -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,17 @@ def load_instrument(source: str | Path | Mapping[str, Any] | Instrument) -> Inst
         path = _built_in().get(str(source).lower(), path)
     if not path.is_file():
         raise CmbnetError(f"instrument={source}: no such file: give a YAML file or one of {', '.join(_built_in())}")
+    return _shipped(path) if path in _built_in().values() else _from_file(path)
+
+
+def _from_file(path: Path) -> Instrument:
     return _build(_read_yaml(path), name=path.stem, where=str(path), folder=path.parent)
 
 
+_shipped = cache(_from_file)  # reading one takes a tenth as long as cleaning a small map
+
+
+@cache
 def _built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted((CONF / "instruments").glob("*.yaml"))}
 
