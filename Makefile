@@ -13,7 +13,7 @@ venv:
 	@echo "Installing cmbnet and its libraries into .venv"
 	$(PIP) --no-compile --editable '.[dev]'
 	@# pip would compile on one core, and the libraries' own tests too. A file that doesn't compile is no fault.
-	@.venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib 2>/dev/null || true
+	@.venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib src 2>/dev/null || true
 	touch $@
 
 demo: install

@@ -98,7 +98,7 @@ def test_a_network_is_calibrated_like_an_ilc(trained):
     model = cmbnet.load_model(trained)
     maps, truth = Simulator(model.survey).simulate("test", 0)
     maps += open_noise(model.survey, None).draw("test", 0)
-    wrong = maps * np.float32([1, 1.01, 1, 0.99])[:, None, None]
+    wrong = maps * np.float32([1, 1.015, 1, 0.985])[:, None, None]
     right, corrected, left = (
         np.median(np.abs(cmb - np.median(cmb - truth) - truth))
         for cmb in (

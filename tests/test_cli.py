@@ -47,7 +47,7 @@ def test_every_choice_composes_and_changes_something(compose, group):
     [
         ("train nside=100", "nside=100: must be a power of two"),
         ("train modle=unet8", "there is no option modle"),
-        ("train model=unet9", "choose from custom, hybrid, unet5, unet5_paper, unet8"),
+        ("train model=unet9", "choose from any_instrument, custom, hybrid, unet5, unet5_paper, unet8"),
         ("train bands=[143,999]", "no band 999"),
         ("train model.lr=fast", "model.lr='fast'"),
         ("train trainer.devices=5", "shared equally"),
@@ -85,9 +85,11 @@ def test_awkward_paths_survive_hydra(path):
     assert parsed(f"maps=[{path}, b.fits]") == [path, "b.fits"]
 
 
-def test_a_killed_run_carries_on_and_its_checkpoint_stands_alone(tmp_path):
+def test_a_killed_run_carries_on_and_its_checkpoint_stands_alone(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     command = ["train", *TINY, "model.steps=40", "skies.train=12", "trainer.validations=4", *BARE]
-    printed = cmbnet(tmp_path, *command, "out=whole", "data_dir=whole-data")
+    main([*command, "out=whole", "data_dir=whole-data"])
+    printed = capsys.readouterr().out
     assert "scale=quick" in printed.splitlines()[0] and "sky=random" in printed.splitlines()[0]
 
     for sign_of_life in ("data/*/train-*/target/c.1.*", "run é=1/checkpoints/last.ckpt"):
@@ -103,14 +105,14 @@ def test_a_killed_run_carries_on_and_its_checkpoint_stands_alone(tmp_path):
 
     (tmp_path / "whole/checkpoints/best.ckpt").rename(tmp_path / "moved.ckpt")
     shutil.rmtree(tmp_path / "data")
-    cmbnet(tmp_path, "evaluate", "ckpt=moved.ckpt", "out=again", *BARE)
+    main(["evaluate", "ckpt=moved.ckpt", "out=again", *BARE])
     first, again = (json.loads((tmp_path / run / "metrics.json").read_text()) for run in ("whole", "again"))
     assert again["mse_uk2"] == pytest.approx(first["mse_uk2"])
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_a_split_simulation_gives_the_same_store(tmp_path, launcher):
-    cmbnet(tmp_path, "simulate", *TINY, "data_dir=whole")
+    main(["simulate", *TINY, f"data_dir={tmp_path}/whole"])
     cmbnet(tmp_path, "simulate", "-m", *TINY, "parts=2", "part=0,1", f"hydra/launcher={launcher}")
     assert contents(tmp_path / "data") == contents(tmp_path / "whole") != {}
 
@@ -124,7 +126,7 @@ def test_a_parallel_sweep_shares_one_store_and_compares(tmp_path, launcher):
         "experiment=one_band",
         "experiment=noise_50",
     }
-    cmbnet(tmp_path, "compare", "runs=sweep", "out=table")
+    main(["compare", f"runs={tmp_path}/sweep", f"out={tmp_path}/table"])
     assert "noise_50" in (tmp_path / "table/summary.csv").read_text(encoding="utf-8")
 
 
@@ -137,7 +139,7 @@ def test_two_ranks_inside_a_sweep_validate_each_sky_once(tmp_path):
     model = load_model(run / "checkpoints/last.ckpt", device="cpu")
     skies, errors = model.network.validation_batches(tmp_path / "data"), []
     for index in range(3):
-        sky = {name: torch.as_tensor(x) for name, x in skies[index].items()}
+        sky = skies.finish({name: torch.as_tensor(x) for name, x in skies[index].items()})
         errors.append((model.network(sky["images"], sky["kept"]).cmb - sky["cmb"]).square().mean().item())
     logged = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("val/mse_uk2")[-1].value
     assert logged == pytest.approx(sum(errors) / 3, rel=1e-2)

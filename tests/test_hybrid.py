@@ -99,11 +99,15 @@ def test_training_beats_the_ilc_that_it_starts_from(tiny, data_dir, tmp_path, mo
     assert after < 0.9 * before
 
 
-@given(st.lists(st.floats(-1e4, 1e4), min_size=4, max_size=4))
-def test_zero_levels_change_nothing(model, levels):
+def test_zero_levels_change_nothing(model):
     maps, _ = observe(model.survey)
-    change = model.clean(maps + np.float32(levels)[:, None, None]).cmb - model.clean(maps).cmb
-    assert np.abs(change).max() < 0.05
+    expected = model.clean(maps).cmb
+
+    @given(st.lists(st.floats(-1e4, 1e4), min_size=4, max_size=4))
+    def check(levels):
+        assert np.abs(model.clean(maps + np.float32(levels)[:, None, None]).cmb - expected).max() < 0.05
+
+    check()
 
 
 def test_the_cmb_passes_with_unit_response(model):
