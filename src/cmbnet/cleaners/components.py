@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from ducc0.healpix import Healpix_Base
 
 from cmbnet.cleaners.protocol import Cleaned, Fitted
 from cmbnet.cleaners.spectra import band_responses, null_responses
+from cmbnet.ilc.brightness import BrightnessZones
 from cmbnet.ilc.combination import Combination
 from cmbnet.ilc.denoising import Denoiser
 from cmbnet.ilc.spectral import spectral_weights
@@ -25,6 +27,7 @@ SOURCES: dict[str, tuple[float, dict[str, float]]] = {
 }
 """What the bands are modelled by: each source's fractional error in any one band, and the rms of its moments."""
 POLARIZED = ("cmb", "dust", "synchrotron")
+_ZONES_NSIDE = 64  # fine enough to look the zones up in
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,16 @@ class SpectralFit:
             )
             shapes.append(rows.T @ rows + np.diag(np.square(error * spectrum)))
         nulls = null_responses(instrument, self.deproject, kept=self.component)
-        weights = spectral_weights(observations, _noise_of(observations), spectra, np.array(shapes), nulls)
+        zones, noise_cl = BrightnessZones.of(observations), _noise_of(observations)
         no_channels = np.zeros((observations.maps.shape[1], observations.lmax + 1, 0))
-        amplitude = Amplitude(Combination(weights[None], no_channels))
+        # The brightest sky under a window rules the powers there, so each zone's window takes in the fainter ones.
+        combinations = (
+            Combination(
+                spectral_weights(observations, window, noise_cl, spectra, np.array(shapes), nulls)[None], no_channels
+            )
+            for window in (*zones.windows(observations.nside), None)
+        )
+        amplitude = Amplitude(zones, tuple(combinations))
         return Fitted(amplitude(observations), amplitude)
 
 
@@ -58,17 +68,23 @@ class SpectralFit:
 class Amplitude:
     """A component's map. In T it is zero on the quiet sky, and in Q and U it has the level that the bands show."""
 
-    combination: Combination
+    zones: BrightnessZones
+    combinations: tuple[Combination, ...]
+    """One for each zone: weights that suit the plane let in far more CMB and noise than the faint sky can bear."""
 
     def __call__(self, other: Observations) -> Cleaned:
-        maps = self.combination(other)
-        if other.fields == "T":
-            return Cleaned(remove_zero_levels(maps, other.kept), other.kept)
-        maps += (self.combination.matrix[0, :, 2] @ other.levels)[:, None]
-        return Cleaned(maps, other.kept)
+        total = np.zeros(other.maps.shape[1:], np.float32)
+        for share, combination in zip(self.zones.shares(other.nside), self.combinations, strict=True):
+            maps = combination(other)
+            if other.fields == "T":
+                total += share * remove_zero_levels(maps, other.kept)
+            else:
+                total += share * (maps + (combination.matrix[0, :, 2] @ other.levels)[:, None])
+        return Cleaned(remove_zero_levels(total, other.kept) if other.fields == "T" else total, other.kept)
 
     def weights_at(self, ell: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        return self.combination.weights_at(ell, directions)
+        shares = self.zones.shares(_ZONES_NSIDE)[:, Healpix_Base(_ZONES_NSIDE, "RING").vec2pix(directions)]
+        return np.einsum("zp,zsblp->sblp", shares, [each.weights_at(ell, directions) for each in self.combinations])
 
 
 @dataclass(frozen=True)

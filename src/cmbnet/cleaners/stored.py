@@ -13,6 +13,7 @@ TYPES = {
     "treatment": "cmbnet.cleaners.running:Treatment",
     "combined": "cmbnet.cleaners.ilc:Combined",
     "amplitude": "cmbnet.cleaners.components:Amplitude",
+    "zones": "cmbnet.ilc.brightness:BrightnessZones",
     "denoised": "cmbnet.cleaners.components:Denoised",
     "combination": "cmbnet.ilc.combination:Combination",
     "needlet": "cmbnet.ilc.needlet:Needlet",

@@ -16,18 +16,25 @@ _NODES_PER_E_FOLD, _LEAST_WIDTH = 5, 6
 
 
 def spectral_weights(
-    bands: BandMaps, noise_cl: np.ndarray, spectra: np.ndarray, shapes: np.ndarray, nulls: np.ndarray
+    bands: BandMaps,
+    window: np.ndarray | None,
+    noise_cl: np.ndarray,
+    spectra: np.ndarray,
+    shapes: np.ndarray,
+    nulls: np.ndarray,
 ) -> np.ndarray:
     """(band, ℓ): what gives the first of the (source, band) `spectra` at the target beam, and none of the `nulls`.
 
     `shapes` (source, band, band) is each source's covariance per unit of power: its spectrum, and how that may vary.
+    The powers are those on the sky under a smooth `window`, if one is given.
     """
     ell = np.arange(bands.lmax + 1)
     # In units of the noise, so that a band whose beam has faded drops out by itself.
     noise = np.sqrt(noise_cl.T)
     gains = bands.beams.T / noise
-    sums = covariance(bands.rough_alm[0], bands.rough_alm[1:]).mean(axis=0) / noise[:, :, None] / noise[:, None]
-    modes = (2 * ell + 1) * bands.kept.mean()
+    alm = bands.rough_alm if window is None else bands.windowed_alm(window)
+    sums = covariance(alm[0], alm[1:]).mean(axis=0) / noise[:, :, None] / noise[:, None]
+    modes = (2 * ell + 1) * np.mean(bands.kept if window is None else bands.kept * window**2, dtype=float)
 
     nodes = _nodes(bands.lmax)
     hats = np.stack([np.interp(ell, nodes, one) for one in np.eye(nodes.size)]) * (ell >= 2)

@@ -89,6 +89,10 @@ class BandMaps:
             return refine_alm(self.rough_alm, self.filled)
         return self._each_band(lambda band, filled: refine_alm(self.rough_alm[band], filled))
 
+    def windowed_alm(self, window: np.ndarray) -> np.ndarray:
+        """Like `rough_alm`, of the maps times a smooth (pixel,) window."""
+        return self._each_band(lambda _, filled: analysis(filled * window, self.lmax))
+
     @property
     def _aliased(self) -> bool:
         return self.lmax > _ALIASED_NSIDES * self.nside or abs(self.target_beam[-1]) > 2 * _FADED_BEAM
