@@ -10,6 +10,7 @@ from astropy.io import fits
 from many_components import (
     DESCRIBED,
     FWHM,
+    GHZ,
     INSTRUMENT,
     LMAX,
     NSIDE,
@@ -71,6 +72,24 @@ def test_a_component_is_recovered_in_its_unit_and_beam(component, fields, error)
     truth = at_beam(alm(component), result.fwhm_arcmin)[rows]
     assert np.std(result.map - truth) < error * truth.std()
     assert np.std(cmbnet.clean(alone(component)[:count], weights=result).map - truth) < 0.01 * truth.std()
+
+
+def test_a_bright_plane_does_not_set_the_dust_weights_of_the_faint_sky():
+    height = np.abs(hp.pix2vec(NSIDE, np.arange(12 * NSIDE**2))[2])
+    plane = hp.map2alm(3e3 * np.exp(-((height / 0.1) ** 2)) * (1 + at_beam(alm("synchrotron"))[0] / 30), LMAX)
+    steeper = SPECTRA["dust"] * (GHZ / 353) ** 0.2
+    maps = SKY[:, 0] + [at_beam(each * plane, fwhm) for each, fwhm in zip(steeper, FWHM, strict=True)]
+    truth, high = at_beam(alm("dust")[0] + plane), height > 0.7
+    assert np.std((clean(maps, component="dust", calibrate=False).map[0] - truth)[high]) < 0.05 * truth[high].std()
+
+
+def test_the_y_map_keeps_the_flux_of_its_clusters():
+    points = np.bincount(np.arange(50, 12 * NSIDE**2, 300), minlength=12 * NSIDE**2) * 3e-5
+    clusters = hp.map2alm(points, LMAX)
+    maps = [at_beam(each * clusters, fwhm) for each, fwhm in zip(SPECTRA["y"], FWHM, strict=True)]
+    truth = at_beam(clusters)
+    found = clean(SKY[:, 0] - alone("y")[:, 0] + maps, component="y", calibrate=False).map[0]
+    assert np.polyfit(truth, found, 1)[0] == pytest.approx(1, abs=0.002)
 
 
 def test_co_is_told_from_the_dust_that_it_traces():

@@ -8,12 +8,9 @@ import numpy as np
 from cmbnet import ilc
 from cmbnet.cleaners.protocol import Cleaned, Fitted
 from cmbnet.cleaners.spectra import band_responses, null_responses
+from cmbnet.ilc.clusters import fit_around_clusters
 from cmbnet.ilc.combination import Combination
-from cmbnet.ilc.settings import NeedletSettings
 from cmbnet.observations import Observations
-
-Y_SETTINGS = NeedletSettings(large_scale_freedom=0.3, freedom=0.5)
-"""Stiffer weights than the CMB's: they lose a third less of a cluster's flux by chance, for 5 to 10% more variance."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +30,10 @@ class Ilc:
         instrument, kept = observations.instrument, {"cmb": "cmb", "y": "tsz"}[self.component]
         spectrum = None if kept == "cmb" else band_responses(instrument, [kept])[0]
         nulls = null_responses(instrument, self.deproject, kept=kept)
-        combination, result = Combination.fit(
-            observations, self.name, spectrum=spectrum, nulls=nulls, settings=None if kept == "cmb" else Y_SETTINGS
-        )
+        if spectrum is not None and self.name == "nilc":
+            combination, result = fit_around_clusters(observations, spectrum, nulls)
+        else:
+            combination, result = Combination.fit(observations, self.name, spectrum=spectrum, nulls=nulls)
         return Fitted(Cleaned(result, observations.kept), Combined(combination))
 
 

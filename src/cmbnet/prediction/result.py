@@ -137,15 +137,12 @@ class Prediction:
                 if self.component == "cmb":
                     panels.append(Panel(f"cleaned {key}", values))
                     continue
-                sample = values[part.kept][:: 1 + values.size // 50_000]
-                title = f"band {band}" if band else about.title
-                limit = float(
-                    np.percentile(
-                        np.abs(sample - np.median(sample)), 99 if self.component == "y" else _FAINT_PERCENTILE
-                    )
-                )
-                shown = values - np.median(sample) if band else values
-                panels.append(Panel(title if self.fields == "T" else f"{title}, {key}", shown, limit, about.unit))
+                scale, unit = (1e6, "× 10⁻⁶") if self.component == "y" else (1, about.unit)
+                sample = scale * values[part.kept][:: 1 + values.size // 50_000]
+                middle, percentile = np.median(sample), 99 if self.component == "y" else _FAINT_PERCENTILE
+                limit = float(np.percentile(np.abs(sample - middle), percentile))
+                title = (f"band {band}" if band else about.title) + f", {key}" * (self.fields != "T")
+                panels.append(Panel(title, scale * values - (middle if band else 0), limit, unit))
         for part in self.parts:
             if part.cleaned.sigma is not None:
                 for (band, key), sigma in zip(part._rows(), part.cleaned.sigma, strict=True):

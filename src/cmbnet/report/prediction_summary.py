@@ -92,7 +92,8 @@ def key_figures(metrics: Mapping[str, Any]) -> dict[str, Cell]:
     unit, many = COMPONENTS[metrics["component"]].unit, "skies" in metrics
     figures: dict[str, Cell] = {"skies": len(metrics["skies"])} if many else {}
     figures["sky kept"] = f"{metrics['sky_fraction']:.1%}"
-    figures["rms of the mean" if many else "rms"] = f"{show(metrics['rms_uk'])} {unit}".strip()
+    if metrics["component"] != "foregrounds":  # whose bands differ by orders of magnitude
+        figures["rms of the mean" if many else "rms"] = f"{show(metrics['rms_uk'])} {unit}".strip()
     if metrics["median_sigma_uk"] is not None:
         figures["median scatter" if many else "median error"] = f"{show(metrics['median_sigma_uk'])} {unit}".strip()
     if metrics["outside_training"] is not None:

@@ -71,7 +71,9 @@ def _transfer_figure(part: Prediction, response: Response | None) -> Figure:
         style = line_style(index)
         if response:
             row[0].plot(response.ell, response.beam[index], label=f"{field}, with the beam", **style)
-            row[0].plot(response.ell, response.responses[own][index], **style | {"linestyle": ":"})
+            row[0].plot(
+                response.ell, response.responses[own][index], label=f"{field}, without it", **style | {"linestyle": ":"}
+            )
             row[1].plot(response.ell, response.noise_dl[index], label=2 * field, **style)
         if found := part.transfer:
             marks = {"linestyle": "", "marker": "o", "markersize": 3, "label": f"{field}, measured"}
