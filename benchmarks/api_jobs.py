@@ -1,18 +1,17 @@
-"""The work that commands.py times through the Python API, and its plain baselines. Each job returns its seconds."""
+"""The work that commands.py and against_broom.py time through the Python API, and its plain baselines."""
 
 from pathlib import Path
 
 import healpy as hp
 import numpy as np
 import torch
-from broom_peer import broom_nilc
-from measure import seconds
+from broom_peer import FOUR_BANDS, broom_nilc
+from measure import cost, seconds
 
-from cmbnet import evaluation, prediction
+import cmbnet
 from cmbnet.api import compare_into
 from cmbnet.cleaners.networks import build_network
 from cmbnet.cli.launch import compose_run
-from cmbnet.inference import load_model
 from cmbnet.resources import keep_freed_memory
 from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.skies import open_skies
@@ -20,65 +19,83 @@ from cmbnet.training import fit
 from cmbnet.training.module import Separator
 
 DATA = Path("data")
-
-
-def _test_sky(survey):
-    maps, cmb = map(survey.layout().unflatten, open_skies(survey, "test", DATA).read(0))
-    return maps + open_noise(survey, DATA).draw("test", 0), cmb
+_LONG_SECONDS = 2
 
 
 def _warm(function, *arguments, **options):
-    """The median of three calls, after one that loads and allocates."""
-    return np.median([seconds(function, *arguments, **options) for _ in range(4)][1:])
+    """The median `Cost` of five calls after one that loads and allocates; or of the second alone, if they are long."""
+    function(*arguments, **options)
+    costs = [cost(function, *arguments, **options)]
+    costs += [cost(function, *arguments, **options) for _ in range(4 * (costs[0].seconds < _LONG_SECONDS))]
+    return sorted(costs)[len(costs) // 2]
+
+
+def _read(files, fields="T"):
+    return np.array([hp.read_map(file, 0 if fields == "T" else (1, 2)) for file in files], np.float32)
 
 
 def simulate(overrides):
     survey = compose_run(overrides).survey
-    return sum(seconds(open_skies, survey, split, Path("api-data")) for split in ("train", "val", "test"))
+    return cost(lambda: [open_skies(survey, split, Path("api-data")) for split in ("train", "val", "test")])
 
 
 def train(overrides, out):
-    return seconds(fit.train, compose_run(overrides), out, data_dir="api-data")
+    return cost(fit.train, compose_run(overrides), out, data_dir="api-data")
 
 
-def evaluate(run):
-    return seconds(evaluation.evaluate, load_model(run, device="cpu"), data_dir=DATA, baselines=[], paired_skies=0)
+def evaluate(run, options):
+    model = cmbnet.load_model(run, device="cpu")
+    return _warm(cmbnet.evaluate, model, data_dir=DATA, baselines=[], paired_skies=0, **options)
 
 
 def compare(runs):
-    return seconds(compare_into, Path("api-comparison"), runs)
+    return cost(compare_into, Path("api-comparison"), runs)
 
 
 def write_bands(overrides):
+    """The first test sky's files, those of its halves, and truth.fits."""
     survey = compose_run(overrides).survey
-    maps, cmb = _test_sky(survey)
-    for name, values in (*zip(survey.observed.names, maps, strict=True), ("truth", cmb)):
+    sky, cmb = map(survey.layout().unflatten, open_skies(survey, "test", DATA).read(0))
+    noise, difference = (open_noise(survey, DATA).draw("test", 0, draw) for draw in range(2))
+
+    def write(name, values):
         columns = values if survey.fields == "T" else [values[0], *values]
-        hp.write_map(f"{name}.fits", columns, coord="G", column_units="uK_CMB", dtype=np.float32, overwrite=True)
-    return [f"{name}.fits" for name in survey.observed.names]
+        hp.write_map(name, columns, coord="G", column_units="uK_CMB", dtype=np.float32, overwrite=True)
+        return name
+
+    write("truth.fits", cmb)
+    return [
+        [write(f"{kind}_{name}.fits", band) for name, band in zip(survey.observed.names, maps, strict=True)]
+        for kind, sign in (("band", 0), ("first", 1), ("second", -1))
+        for maps in [sky + noise + sign * difference]
+    ]
 
 
-def clean(run):
-    model = load_model(run, device="cpu")
-    return _warm(model.clean, _test_sky(model.survey)[0])
+def clean(files, fields, options):
+    """From arrays to array."""
+    if "model" in options:
+        options["model"] = cmbnet.load_model(options["model"])
+    return _warm(cmbnet.clean, _read(files, fields), pixel_window=False, **options)
 
 
-def clean_with_nilc(overrides):
-    survey = compose_run(overrides).survey
-    return _warm(prediction.predict, _test_sky(survey)[0], method="nilc", instrument=survey.observed)
+def bmodes(files, halves, instrument):
+    maps, *halves = (_read(each, "QU") for each in (files, *halves))
+    return cost(cmbnet.bmodes, maps, instrument, halves=halves, pixel_window=False)
 
 
-def plain_pipeline(overrides, files):
-    """Seconds for healpy to read the bands, BROOM to clean them, and healpy to write the map and to score it."""
-    instrument = compose_run(overrides).survey.observed
-    ghz, fwhm = zip(*((band.ghz, band.fwhm_arcmin) for band in instrument.bands), strict=True)
-    maps, cleaned, truth = [], [], hp.read_map("truth.fits")
-    read = seconds(lambda: maps.extend(hp.read_map(file) for file in files))
-    broom_nilc(hp.ud_grade(maps, 32), ghz, fwhm, instrument.target_fwhm_arcmin)
-    broom = seconds(lambda: cleaned.append(broom_nilc(np.array(maps), ghz, fwhm, instrument.target_fwhm_arcmin)))
-    write = seconds(hp.write_map, "plain.fits", cleaned[0], dtype=np.float32, overwrite=True)
-    score = seconds(lambda: [hp.anafast(hp.remove_dipole(each)) for each in (truth, cleaned[0] - truth)])
-    return read, broom, write, score
+def reconstruct(path):
+    return cost(cmbnet.reconstruct, path, "galactic")
+
+
+def broom(files):
+    """The `Cost` of BROOM from arrays to array, and of healpy's reading the maps and scoring the result."""
+    maps, truth = _read(files), hp.read_map("truth.fits")
+    if hp.get_nside(truth) > 128:
+        broom_nilc(hp.ud_grade(maps, 32), *FOUR_BANDS)
+        cleaning = cost(broom_nilc, maps, *FOUR_BANDS)
+    else:
+        cleaning = _warm(broom_nilc, maps, *FOUR_BANDS)
+    return cleaning, cost(lambda: [hp.anafast(hp.remove_dipole(each)) for each in (truth, _read(files)[0] - truth)])
 
 
 def plain_load(overrides, files):
@@ -90,7 +107,7 @@ def plain_load(overrides, files):
         *maps, cmb = (hp.read_map(file, field) for file in (*files, "truth.fits"))
         return layout.flatten(maps + rng.normal(size=np.shape(maps))), layout.flatten(cmb)
 
-    return _warm(load)
+    return _warm(load).seconds
 
 
 def load(overrides, steps):

@@ -1,12 +1,18 @@
-"""BROOM's needlet ILC on arrays, as a peer. BROOM is GPL, so only benchmarks import it: pip install '.[benchmark]'."""
+"""BROOM's needlet ILC, as a peer. BROOM is GPL, so only benchmarks import it: pip install '.[benchmark]'.
+
+python benchmarks/broom_peer.py OUT BAND ...    (FITS files of Planck's 100 to 353 GHz bands, in µK_CMB)
+"""
 
 import math
+import sys
 import tempfile
 from types import SimpleNamespace
 
+import healpy as hp
 import numpy as np
 
-from cmbnet.sphere.transforms import nside_of
+FOUR_BANDS = ((100, 143, 217, 353), (9.66, 7.27, 5.01, 4.86), 7.27)
+"""`planck_ideal`, for a process that imports nothing of cmbnet."""
 
 
 def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb"):
@@ -17,7 +23,7 @@ def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb"):
     """
     from broom import Configs, component_separation
 
-    nside = nside_of(maps)
+    nside = hp.get_nside(maps[0])
     lmax = 3 * nside - 1
     merging = [0, 14, 17, *range(19, math.floor(math.log(lmax, 1.3)), 3), 40]
     run = {
@@ -49,3 +55,8 @@ def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb"):
         }
         outputs = component_separation(Configs(config=config), SimpleNamespace(total=np.asarray(maps, np.float64)))
     return np.ravel(outputs.total[0])
+
+
+if __name__ == "__main__":
+    cleaned = broom_nilc([hp.read_map(path) for path in sys.argv[2:]], *FOUR_BANDS)
+    hp.write_map(sys.argv[1], cleaned, dtype=np.float32, overwrite=True)

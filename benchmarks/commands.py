@@ -1,20 +1,24 @@
-"""Wall time and peak memory of each command, and of the same work through the API.
+"""Time and peak memory of each command, and of the same work through the API.
 
-    python benchmarks/commands.py [--nside 64 512] [--fields T QU] [--no-peer]
+    python benchmarks/commands.py [--nside 64 512] [--fields T QU] [--bands 4 15] [--only predict weights ...]
 
-Networks train for a few steps only: what they have learnt doesn't change what they cost. For T, the plain baseline of
-predict and evaluate is healpy around BROOM's needlet ILC. simulate.py and train_step.py have the baselines of
-simulation and training; compare has none.
+Four bands are Planck's, and fifteen LiteBIRD's. Networks train for a few steps only: what they have learnt doesn't
+change what they cost.
 """
 
 import argparse
+import contextlib
 import importlib
-import os
+import itertools
 import tempfile
+from pathlib import Path
 
 from measure import alone, command
 
 from cmbnet.resources import describe_cpu
+
+INSTRUMENTS = {4: "planck", 15: "litebird"}
+PARTS = ("start", "simulate", "train", "predict", "components", "weights", "analyses", "load")
 
 
 def _job(name, *arguments):
@@ -22,65 +26,111 @@ def _job(name, *arguments):
 
 
 def api(name, *arguments):
-    return alone(_job, name, *arguments)
+    return alone(_job, name, *arguments)[0]
 
 
-def row(label, by_command=None, by_api=None):
-    cells = ("{:9.2f} s {:5.2f} GB".format(*each) if each else " " * 20 for each in (by_command, by_api))
-    print(f"  {label:<40}{''.join(cells)}", flush=True)
-    return by_command, by_api
+def row(label, by_command, by_api=None):
+    print(f"  {label:<40}{by_command}   {by_api or ''}", flush=True)
 
 
-def one_size(nside, fields, *, peer):
-    print(f"\nNside {nside}, {fields}, four Planck bands, sky=random, {describe_cpu()}\n{'command':>53}{'API':>20}")
-    run, scores = f"run-{nside}-{fields}", f"scores-{nside}-{fields}"
-    survey = [f"nside={nside}", f"fields={fields}", "skies.train=1", "skies.val=1", "skies.test=2"]
-    short = [*survey, "model.steps=20", "trainer.validations=1"]
-    alone_and_unpaired = ["baselines=[]", "paired_skies=0"]
-    row("simulate, 4 skies", command("simulate", *survey), api("simulate", survey))
-    trained = command("train", *short, *alone_and_unpaired, f"out={run}")
-    row("train, 20 steps (command: and evaluate)", trained, api("train", short, f"api-{run}"))
-    scored = command("evaluate", f"ckpt={run}", *alone_and_unpaired, f"out={scores}")
-    _, (evaluate, _) = row("evaluate, 2 skies (command: and report)", scored, api("evaluate", run))
-    row("compare, 2 runs", command("compare", f"runs=[{run},{scores}]"), api("compare", [run, scores]))
+def start():
+    row("cmbnet --help", command("--help"))
+    row("a config error", command("train", "nside=100", expect=1))
+    for count in (60, 600):
+        row(
+            f"simulate, {count} skies at Nside 64",
+            command("simulate", "nside=64", f"skies.train={count - 20}", f"data_dir=d{count}"),
+        )
 
-    files, _ = api("write_bands", survey)
-    maps = f"maps=[{','.join(files)}]"
-    (predict, _), (clean, _) = row("predict, hybrid", command("predict", f"ckpt={run}", maps), api("clean", run))
-    nilc = command("predict", "method=nilc", "instrument=planck", f"fields={fields}", maps)
-    _, (nilc, _) = row("predict, nilc", nilc, api("clean_with_nilc", survey))
-    if peer and fields == "T":
-        (read, broom, write, score), peak = api("plain_pipeline", survey, files)
-        row("BROOM's needlet ILC", None, (broom, peak))
-        print(f"  arrays to array, against BROOM: hybrid {broom / clean:.1f}x, nilc {broom / nilc:.1f}x")
-        print(f"  cmbnet predict, against healpy and BROOM with no report: {(read + broom + write) / predict:.2f}x")
-        print(f"  evaluate(), against BROOM and healpy's spectra: {2 * (read + broom + score) / evaluate:.2f}x")
 
-    plain, _ = api("plain_load", survey, files)
-    for name, steps in (("hybrid", 100), ("unet5_paper", 2), ("unet8_paper", 2)):
-        (load, one_pass, repeats), peak = api("load", [*survey, "scale=standard", f"model={name}"], steps)
-        against = "" if name == "hybrid" else f"; {plain / load:.1f}x healpy and NumPy"
-        print(f"  load, {name}: {load:.4f} s, {load / (repeats * one_pass):.1%} of a step of ", end="")
-        print(f"{repeats} × {one_pass:.3f} s, {peak:.2f} GB{against}", flush=True)
+class Size:
+    """Each method is one of the `PARTS`."""
+
+    def __init__(self, nside, fields, instrument, simulations):
+        self.fields, self.instrument, self.simulations = fields, instrument, simulations
+        self.survey = [f"instrument={instrument}", f"nside={nside}", f"fields={fields}"]
+        self.survey += ["skies.train=1", "skies.val=1", "skies.test=2"]
+        self.files, *self.halves = api("write_bands", self.survey)
+        self.maps = [f"maps=[{','.join(self.files)}]", "pixel_window=false"]
+
+    def simulate(self):
+        row("simulate, 4 skies", command("simulate", *self.survey, "data_dir=fresh"), api("simulate", self.survey))
+
+    def train(self):
+        short, bare = [*self.survey, "model.steps=20", "trainer.validations=1"], ["baselines=[]", "paired_skies=0"]
+        row(
+            "train, 20 steps (command: and evaluate)",
+            command("train", *short, *bare, "out=run"),
+            api("train", short, "api-run"),
+        )
+        row("evaluate, 2 skies", command("evaluate", "ckpt=run", *bare, "out=scores"), api("evaluate", "run", {}))
+        row("compare, 2 runs", command("compare", "runs=[run,scores]"), api("compare", ["run", "scores"]))
+        row(
+            "predict, hybrid",
+            command("predict", "ckpt=run", *self.maps),
+            api("clean", self.files, self.fields, {"model": "run"}),
+        )
+
+    def predict(self):
+        self._predict("the shipped network", {})
+        self._predict("nilc", {"method": "nilc"})
+
+    def components(self):
+        for component in ("y", "dust", "foregrounds")[self.fields != "T" :]:
+            self._predict(component, {"component": component})
+
+    def weights(self):
+        for number, file in itertools.product(range(self.simulations), self.files):
+            Path(f"sims/{number}").mkdir(parents=True, exist_ok=True)
+            Path(f"sims/{number}/{file}").hardlink_to(file)
+        for name, method in (("the shipped network", []), ("nilc", ["method=nilc"])):
+            fit = command(
+                "predict", f"instrument={self.instrument}", f"fields={self.fields}", *self.maps, *method, "out=fit"
+            )
+            many = command("predict", "weights=fit", "maps=sims", "pixel_window=false", "out=many")
+            gain = f"{fit.seconds * self.simulations / many.seconds:.1f}x as fast a sky as the fit's {fit}"
+            row(f"weights=, {self.simulations} skies, {name}", many, gain)
+
+    def analyses(self):
+        if self.fields == "T":
+            by_command = command("reconstruct", "map=truth.fits", "mask=galactic")
+            row("reconstruct", by_command, api("reconstruct", "truth.fits"))
+            return
+        halves = f"halves=[[{','.join(self.halves[0])}],[{','.join(self.halves[1])}]]"
+        by_command = command("bmodes", f"instrument={self.instrument}", *self.maps, halves)
+        row("bmodes", by_command, api("bmodes", self.files, self.halves, self.instrument))
+
+    def load(self):
+        plain = api("plain_load", self.survey, self.files)
+        for name, steps in (("hybrid", 100), ("unet5_paper", 2), ("unet8_paper", 2)):
+            load, one_pass, repeats = api("load", [*self.survey, "scale=standard", f"model={name}"], steps)
+            against = "" if name == "hybrid" else f"; {plain / load:.1f}x healpy and NumPy"
+            row(f"load, {name}", f"{load:.4f} s, {load / (repeats * one_pass):.1%} of a step{against}")
+
+    def _predict(self, label, options):
+        options = {"instrument": self.instrument, "fields": self.fields} | options
+        by_command = command("predict", *self.maps, *map("=".join, options.items()))
+        row(f"predict, {label}", by_command, api("clean", self.files, self.fields, options))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--nside", type=int, nargs="+", default=[64, 512])
     parser.add_argument("--fields", choices=("T", "QU"), nargs="+", default=["T", "QU"])
-    parser.add_argument("--no-peer", action="store_true", help="leave BROOM out")
+    parser.add_argument("--bands", type=int, choices=INSTRUMENTS, nargs="+", default=list(INSTRUMENTS))
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument("--simulations", type=int, default=100, help="the skies that go through saved weights")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        row("cmbnet --help", command("--help"))
-        row("a config error", command("train", "nside=100", expect=1))
-        few, many = (command("simulate", "nside=64", f"skies.train={n - 20}", f"data_dir=d{n}") for n in (60, 600))
-        row("simulate, 60 skies at Nside 64", few)
-        row("simulate, 600 skies at Nside 64", many)
-        print(f"  ten times the skies: {many[0] / few[0]:.1f}x the time and {many[1] / few[1]:.2f}x the memory")
-        for nside in args.nside:
-            for fields in args.fields:
-                one_size(nside, fields, peer=not args.no_peer)
+    if "start" in args.only:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            start()
+    parts = [part for part in PARTS[1:] if part in args.only]
+    for nside, fields, bands in itertools.product(args.nside, args.fields, args.bands) if parts else ():
+        print(f"\nNside {nside}, {fields}, {bands} bands, sky=random, {describe_cpu()}: by command, and by API")
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            size = Size(nside, fields, INSTRUMENTS[bands], args.simulations)
+            for part in parts:
+                getattr(size, part)()
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     _, for_accuracy = parser.parse_known_args()
     jobs = [["simulate.py"], ["simulate.py", "--fields", "QU", "--skies", "4", "--plain-skies", "2"]]
-    jobs += [["train_step.py", "--only", "speed"], ["commands.py"]]
+    jobs += [["train_step.py", "--only", "speed"], ["commands.py"], ["against_broom.py"]]
     jobs += [["reconstruct.py", "--nside", str(nside), "--maps", "100"] for nside in (64, 512, 2048)]
     jobs += [["predict_planck.py"], ["accuracy.py", *for_accuracy], ["calibration.py", "time"], ["contention.py"]]
     if torch.cuda.is_available():
