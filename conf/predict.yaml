@@ -20,11 +20,11 @@ fwhm_arcmin: null  # the result's Gaussian beam; null is the instrument's target
 weights: null  # the out= of an earlier predict: combine the maps with what that fitted
 measure_transfer: false  # fit again with a known signal added, to measure how much of it is lost
 
-ckpt: null  # a checkpoint or a run folder, which fixes the bands, the Nside and the fields
+ckpt: null  # a checkpoint or a run folder, which fixes the bands, the Nside and the fields; null or builtin: the shipped network
 network: null  # with the ckpt of model=custom: the class that it was trained with, such as my.Net
 
 instrument: null  # without ckpt: planck, wmap9, cmbs4 or a YAML file
-method: null  # without ckpt: nilc (needlet; the default), hilc (harmonic) or ilc (pixel)
+method: null  # an ILC in place of the network: nilc (needlet), hilc (harmonic) or ilc (pixel)
 bands: null  # without ckpt: the bands that the maps are, if not the instrument's default ones or all of them
 nside: null  # without ckpt: the working resolution; null is the finest map's
 fields: null  # without ckpt: T (the default), QU or TQU

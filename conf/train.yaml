@@ -14,8 +14,8 @@ defaults:
   - _self_
   - experiment: four_band
 
-init: null  # a checkpoint or run folder whose weights training starts from
-baselines: [ilc, hilc, nilc]  # the ILCs that the network is compared with
+init: null  # a checkpoint or run folder whose weights training starts from; builtin tunes the shipped network
+baselines: [ilc, hilc, nilc]  # the ILCs that the network is compared with, and perhaps builtin
 paired_skies: 3  # test skies that are cleaned five more times, for the transfer function and splits; 0: none
 labels:  # recorded for reports
   experiment: ${hydra:runtime.choices.experiment}

@@ -7,5 +7,6 @@ nside: 512
 skies: {train: 3000, val: 100, test: 8}
 model:
   network: {random_instruments: true}
+  lr: 0.003
   steps: 30000
   batch: 192

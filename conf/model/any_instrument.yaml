@@ -2,13 +2,13 @@
 name: any_instrument
 network:
   kind: any_instrument
-  channels: [32, 64, 128]
+  channels: [24, 48, 96]
   random_instruments: false  # true: each sky has an instrument, a field, a cut and an Nside of its own
   mixed_precision: true
 loss: huber
 optimizer: muon
 scheduler: null
-lr: 0.003
+lr: 0.001  # for tuning, with init=builtin
 final_lr: 0.00003
 decay: linear
 warmup: 0.03

@@ -7,6 +7,9 @@ budgets:  # of each model, on the full sky and on a patch
   hybrid:
     full: {steps: 60000, batch: 32}
     patch: {steps: 60000, batch: 32}
+  any_instrument:
+    full: {steps: 20000, batch: 64}
+    patch: {steps: 20000, batch: 64}
   unet8:
     full: {steps: 30000, batch: 32}
     patch: {steps: 30000, batch: 32}

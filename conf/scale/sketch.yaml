@@ -7,6 +7,9 @@ budgets:  # of each model, on the full sky and on a patch
   hybrid:
     full: {steps: 800, batch: 16}
     patch: {steps: 800, batch: 16}
+  any_instrument:
+    full: {steps: 400, batch: 16}
+    patch: {steps: 400, batch: 16}
   unet8:
     full: {steps: 300, batch: 4}
     patch: {steps: 300, batch: 4}

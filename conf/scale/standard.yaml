@@ -7,6 +7,9 @@ budgets:  # of each model, on the full sky and on a patch
   hybrid:
     full: {steps: 16000, batch: 16}
     patch: {steps: 6000, batch: 16}
+  any_instrument:
+    full: {steps: 8000, batch: 16}
+    patch: {steps: 4000, batch: 16}
   unet8:
     full: {steps: 2000, batch: 8}
     patch: {steps: 2000, batch: 8}

@@ -72,4 +72,4 @@ def load_model(path: Path | str, *, device: str | None = None, network: ModuleSo
     from cmbnet.cleaners.checkpoint import load_network
 
     about, built = load_network(path, device=device, source=network)
-    return Model(about.name, about.survey, about.provenance, built)
+    return Model("builtin" if path == SHIPPED else about.name, about.survey, about.provenance, built)

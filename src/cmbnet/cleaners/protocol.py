@@ -19,6 +19,8 @@ class Cleaned:
     """The 1σ error of each pixel, if the method gives one."""
     outside: np.ndarray | None = None
     """(pixel,): where the sky is unlike any in training, if the method can tell."""
+    filled: np.ndarray | None = None
+    """(pixel,): where T couldn't be cleaned, and is filled in from its surroundings."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,10 @@ TYPES = {
     "denoised": "cmbnet.cleaners.components:Denoised",
     "combination": "cmbnet.ilc.combination:Combination",
     "needlet": "cmbnet.ilc.needlet:Needlet",
+    "guides": "cmbnet.cleaners.guides:Guides",
+    "corrected": "cmbnet.cleaners.networks.corrected:Corrected",
+    "frontend": "cmbnet.cleaners.frontend:FittedFrontend",
+    "reweighted": "cmbnet.cleaners.networks.hybrid:Reweighted",
     "denoiser": "cmbnet.ilc.denoising:Denoiser",
     "noise_share": "cmbnet.ilc.denoising:NoiseShare",
 }

@@ -48,6 +48,8 @@ def read_request(command: str, arguments: Sequence[str]) -> Request:
     overrides = [quote_override(override, sweep=given.multirun) for override in given.overrides]
     if command == "train":
         overrides = [f"++{override}" if override.startswith(_OPEN) else override for override in overrides]
+        if "init=builtin" in given.overrides and not any(word.startswith("model=") for word in overrides):
+            overrides.insert(0, "model=any_instrument")
     showing = [f"--{name}={value}" for name in _SHOWING if (value := getattr(given, name))]
     return Request(
         command,

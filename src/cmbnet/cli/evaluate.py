@@ -20,8 +20,9 @@ def _listed(value: Any) -> Any:
 
 def _check_baselines(baselines: tuple[Any, ...]) -> tuple[Any, ...]:
     """A mistake in a user's method mustn't wait until training has ended, so it is built once now."""
-    if wrong := [each for each in baselines if each not in METHODS and not isinstance(each, dict)]:
-        raise ValueError(f"there is no {wrong[0]}: choose from {', '.join(METHODS)}, or give {{_target_:my.Method}}")
+    names = (*METHODS, "builtin")
+    if wrong := [each for each in baselines if each not in names and not isinstance(each, dict)]:
+        raise ValueError(f"there is no {wrong[0]}: choose from {', '.join(names)}, or give {{_target_:my.Method}}")
     if len({each for each in baselines if isinstance(each, str)}) < len(baselines):
         from cmbnet.evaluation.contenders import build_baselines
 

@@ -10,7 +10,7 @@ from cmbnet.cli.evaluate import Baselines, PairedSkies, evaluate_run
 from cmbnet.resources import keep_freed_memory, wait_briefly
 from cmbnet.settings import Settings
 from cmbnet.simulation.building import build_survey, describe
-from cmbnet.simulation.skies import require_room
+from cmbnet.simulation.skies import SPLITS, require_room
 from cmbnet.training.settings import Run
 
 
@@ -40,7 +40,8 @@ def run(config: dict[str, Any], out: Path) -> None:
     settings, data_dir = build_run(config), options.data_dir
     labels, model = settings.labels, settings.model
     _, network = model.network.with_source(None)
-    require_room(settings.survey, data_dir)
+    own_skies = getattr(model.network, "random_instruments", False)
+    require_room(settings.survey, data_dir, splits=["test"] if own_skies else SPLITS)
 
     # These take seconds to import, which a mistake in the options shouldn't wait for.
     from cmbnet.training.cluster import is_first_rank
@@ -50,6 +51,8 @@ def run(config: dict[str, Any], out: Path) -> None:
         print(f"experiment={labels['experiment']}, scale={labels['scale']}, {describe(settings.survey)}")
         print(f"model={model.name}, {model.steps} steps of batch {model.batch}, out={out}", flush=True)
     keep_freed_memory()
+    if settings.init == "builtin" and "builtin" not in options.baselines:
+        options = options.replace(baselines=(*options.baselines, "builtin"))
     if best := train(settings, out, data_dir=data_dir):
         evaluate_run(best, out, command="train", network=network, **dict(options))
         print(f"Checkpoint: {best}")

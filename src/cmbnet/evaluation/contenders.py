@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cmbnet.cleaners.builtin import Builtin
 from cmbnet.cleaners.ilc import Ilc
 from cmbnet.cleaners.protocol import Cleaned, Cleaner, Fitted
 from cmbnet.errors import CmbnetError
@@ -18,7 +19,7 @@ from cmbnet.targets import instantiate
 type Models = Model | Path | str | Sequence[Model | Path | str]
 """A model, a checkpoint or a run's folder; or one of them for Q and one for U."""
 type Baseline = str | Mapping[str, Any] | Cleaner
-"""An ILC's name, a mapping with a `_target_`, or a cleaner."""
+"""An ILC's name, "builtin", a mapping with a `_target_`, or a cleaner."""
 
 
 def load_models(given: Models, *, network: Any = None) -> list[Model]:
@@ -79,11 +80,11 @@ def build_baselines(baselines: Baseline | Sequence[Baseline], *, beside: str | N
 
 def _build(baseline: Any) -> Cleaner:
     if isinstance(baseline, str):
-        if baseline not in METHODS:
+        if baseline not in (names := (*METHODS, "builtin")):
             raise CmbnetError(
-                f"there is no baseline {baseline}: choose from {', '.join(METHODS)}, or give {{_target_:my.Method}}"
+                f"there is no baseline {baseline}: choose from {', '.join(names)}, or give {{_target_:my.Method}}"
             )
-        return Ilc(baseline)
+        return Builtin() if baseline == "builtin" else Ilc(baseline)
     built = instantiate(baseline, where="baselines") if isinstance(baseline, Mapping) else baseline
     if isinstance(built, type) or not isinstance(built, Cleaner):
         raise CmbnetError(

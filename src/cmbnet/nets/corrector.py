@@ -36,7 +36,17 @@ def correction(weights: Tensor, parts: Tensor) -> Tensor:
     return functional.pixel_shuffle(details, 2) + double(terms[:, 4 * FINE_GUIDES :].sum(1, keepdim=True))
 
 
-class Corrected(NamedTuple):
+def guide_weights(weights: Tensor, waves: Tensor) -> Tensor:
+    """(guide, wave, point): what (point, piece) weights amount to, at wave numbers in radians per pixel."""
+    # Halving and doubling an image smooths it about as a Gaussian of one pixel does.
+    halved, narrow, wide = (torch.exp(-0.5 * (1 + 4 * width**2) * waves**2) for width in (0, _NARROW, _WIDE))
+    details, scales = weights[:, : 4 * FINE_GUIDES], weights[:, 4 * FINE_GUIDES :].unflatten(1, (3, _GUIDES))
+    total = torch.einsum("psg,sw->gwp", scales, torch.stack([halved - narrow, narrow - wide, wide]))
+    total[:FINE_GUIDES] += torch.einsum("pg,w->gwp", details.unflatten(1, (FINE_GUIDES, 4)).mean(2), 1 - halved)
+    return total
+
+
+class Correction(NamedTuple):
     correction: Tensor
     """What is to be taken from the ILC."""
     sigma: Tensor
@@ -64,7 +74,7 @@ class Corrector(nn.Module):
         self.lowest.clamp_(max=contexts.amin(0).to(self.lowest.device))
         self.highest.clamp_(min=contexts.amax(0).to(self.lowest.device))
 
-    def forward(self, fine: Tensor, coarse: Tensor, kept: Tensor, context: Tensor, told: Tensor) -> Corrected:
+    def forward(self, fine: Tensor, coarse: Tensor, kept: Tensor, context: Tensor, told: Tensor) -> Correction:
         """`context` begins with the logarithms of the faint sky's error, and of each guide's size over that.
 
         Those scale the inputs. The trunk is `told` the context, which in training is blurred by noise.
@@ -99,7 +109,9 @@ class Corrector(nn.Module):
         fade = [(1 + power * per_reach).rsqrt() for power in (small_power, middle.square() + small_power, large_power)]
         weights = out[:, :PIECES] * torch.cat([fade[0][:, :FINE_GUIDES].repeat_interleave(4, dim=1), *fade], dim=1)
         sigma = torch.sqrt(floor.square() + bright.square() * 0.1 * (large_power + small_power)[:, :1].sqrt() / unit)
-        return Corrected(correction(weights, parts), double(sigma), weights)
+        if not self.training:
+            weights = weights.half().float()  # as they are kept, so that they give this very result again
+        return Correction(correction(weights, parts), double(sigma), weights)
 
     def _network(self, features: Tensor, context: Tensor) -> Tensor:
         condition = self.encoder(0.5 * context)

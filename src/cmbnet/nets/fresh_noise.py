@@ -2,7 +2,7 @@
 
 Such noise is correlated between channels and between pixels, and its level follows the ILC's weights over the sky.
 A filter that only turns phases, and turns them alike in every channel, keeps all of that. If its phases are random and
-it reaches only a few pixels, it gives Gaussian noise of the same local spectra that is uncorrelated with what it got.
+it reaches only a few pixels, it gives Gaussian noise of the same local spectra, most of whose variance is new.
 """
 
 import torch

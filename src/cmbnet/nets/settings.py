@@ -91,7 +91,7 @@ class AnyInstrumentSettings(_BuiltIn):
     any_instrument: ClassVar[bool] = True
 
     kind: Literal["any_instrument"] = "any_instrument"
-    channels: tuple[PositiveInt, ...] = Field((32, 64, 128), min_length=1, max_length=4)
+    channels: tuple[PositiveInt, ...] = Field((24, 48, 96), min_length=1, max_length=4)
     random_instruments: bool = False
     """Whether each sky has an instrument, a field, a cut and an Nside of its own, up to the survey's."""
 

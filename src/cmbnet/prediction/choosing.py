@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cmbnet.cleaners.builtin import Builtin
 from cmbnet.cleaners.components import Foregrounds, SpectralFit
 from cmbnet.cleaners.ilc import Ilc
 from cmbnet.cleaners.protocol import Cleaner
@@ -18,6 +19,13 @@ def loaded(model: ModelSource | None, *, network: Any = None) -> Model | None:
     return load_model(model, network=network) if isinstance(model, str | Path) else model
 
 
+def is_bound(model: Model | None, instrument: Any) -> bool:
+    """Whether the model fixes the bands, the Nside and the fields. One for any instrument takes those it is told."""
+    if model is None or not model.network.any_instrument:
+        return model is not None
+    return instrument is None and not model.network.own_skies
+
+
 def choose_cleaner(
     model: Model | None, method: str | Cleaner | None, component: str, deproject: str | Sequence[str]
 ) -> Cleaner:
@@ -27,6 +35,8 @@ def choose_cleaner(
         raise CmbnetError(f"there is no component {component!r}: choose from {', '.join(COMPONENTS)}")
     if model is not None and method is not None:
         raise CmbnetError("give either a trained model, or instrument= with or without a method=")
+    if component == "cmb" and method is None and (model is None or model.network.any_instrument):
+        return Builtin(nulled, model)
     if own := model or (method if isinstance(method, Cleaner) else None):
         if component != "cmb" or nulled:
             option = f"component={component}" if component != "cmb" else "deproject="

@@ -6,6 +6,7 @@ from typing import Any
 
 from cmbnet.errors import CmbnetError
 from cmbnet.observations.sources import Maps, Units
+from cmbnet.prediction.choosing import is_bound
 from cmbnet.prediction.inputs import Inputs, InstrumentSource, named_sets
 from cmbnet.prediction.result import Prediction
 from cmbnet.prediction.weights import FieldWeights, Weights, read_weights
@@ -29,7 +30,7 @@ def open_inputs(
     if fields not in (None, "T", "Q", "U", "QU", "TQU"):
         raise CmbnetError(f"fields={fields}: choose from T, QU and TQU")
     saved = _saved_parts(weights, fields, options) if weights is not None else []
-    both = len(saved) == 2 or (fields == "TQU" and not getattr(options.get("model"), "survey", None))
+    both = len(saved) == 2 or (fields == "TQU" and not is_bound(options.get("model"), instrument))
     first = Inputs(
         maps, instrument, fields="T" if both else fields, weights=saved[0] if saved else None, halves=halves, unit=unit,
         **options,

@@ -21,7 +21,7 @@ from cmbnet.observations.dipole import without_dipole
 from cmbnet.observations.entry import Mask
 from cmbnet.observations.maps import band_limit
 from cmbnet.observations.sources import Maps, Units, listed
-from cmbnet.prediction.choosing import choose_cleaner
+from cmbnet.prediction.choosing import choose_cleaner, is_bound
 from cmbnet.prediction.components import COMPONENTS, check_component, default_fwhm_arcmin
 from cmbnet.prediction.weights import FieldWeights
 
@@ -72,7 +72,7 @@ class Inputs:
             self._open(sets, weights.instrument, band_nsides=weights.band_nsides, fields=weights.fields, **options)
             self._require_as_fitted(weights.instrument, weights.frame, "the weights were fitted")
             self.masks.append(weights.kept)
-        elif model:
+        elif model and is_bound(model, instrument):
             survey = model.survey
             fixed = {"bands": survey.observed.names, "nside": survey.nside, "fields": survey.fields}
             fixed["fwhm_arcmin"] = survey.observed.target_fwhm_arcmin
@@ -87,7 +87,7 @@ class Inputs:
             self._open_at_finest(sets, used, nside=nside, fields=fields, **options)
             self._aim(fwhm_arcmin)
         else:
-            raise CmbnetError("give instrument=, or else a trained model or weights=")
+            raise CmbnetError("give instrument=, or else a model that was trained for one, or weights=")
         self.masks += [] if mask is None else [self.mask(mask)]
         harmonic = weights.treatment.harmonic if weights else getattr(self.cleaner, "harmonic", False)
         lmax = band_limit(self.instrument.target_beam(3 * self.nside - 1)) if harmonic else None

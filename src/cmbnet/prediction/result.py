@@ -123,6 +123,7 @@ class Prediction:
             "rms_uk": float(np.sqrt(np.square(self.cmb).sum(dtype=float) / (len(self.cmb) * self.kept.sum()))),
             "median_sigma_uk": None if sigma is None else float(np.median(sigma[:, self.kept])),
             "outside_training": None if outside is None else float(outside[self.kept].mean()),
+            "filled": None if self.cleaned.filled is None else float(self.cleaned.filled[self.kept].mean()),
             "calibration": self.calibration.plain(),
             "dipole_removed": self.dipole_removed,
         }
@@ -168,6 +169,7 @@ class Prediction:
                 names = (f"{_column(band, key).removesuffix('_STOKES')}_SIGMA" for band, key in part._rows())
                 errors |= dict(zip(names, map(part._marked, part.cleaned.sigma), strict=True))
         flags = {} if self.cleaned.outside is None else {"OUTSIDE": self.cleaned.outside}
+        flags |= {} if self.cleaned.filled is None else {"FILLED": self.cleaned.filled}
         write_map(
             Path(path),
             self.cmb[:0],
@@ -232,4 +234,4 @@ def _stacked(first: Cleaned, second: Cleaned) -> Cleaned:
     sigma = None if first.sigma is None or second.sigma is None else np.concatenate([first.sigma, second.sigma])
     flags = [each.outside for each in (first, second) if each.outside is not None]
     outside = np.logical_or.reduce(flags) if flags else None
-    return Cleaned(np.concatenate([first.cmb, second.cmb]), first.kept & second.kept, sigma, outside)
+    return Cleaned(np.concatenate([first.cmb, second.cmb]), first.kept & second.kept, sigma, outside, first.filled)

@@ -98,6 +98,8 @@ def key_figures(metrics: Mapping[str, Any]) -> dict[str, Cell]:
         figures["median scatter" if many else "median error"] = f"{show(metrics['median_sigma_uk'])} {unit}".strip()
     if metrics["outside_training"] is not None:
         figures["outside training"] = f"{metrics['outside_training']:.2%}"
+    if metrics["filled"]:
+        figures["filled in"] = f"{metrics['filled']:.2%}"
     return figures
 
 

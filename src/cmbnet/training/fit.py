@@ -83,7 +83,7 @@ def _module(run: Run, network: Network, *, resumed: bool) -> Separator:
         theirs, ours = (
             f"{len(survey.observed.bands)} bands and fields={survey.fields}" for survey in (about.survey, run.survey)
         )
-        if about.network.kind != run.model.network.kind or theirs != ours:
+        if about.network.kind != run.model.network.kind or (theirs != ours and not about.network.any_instrument):
             raise CmbnetError(f"init={run.init} is of model={about.name} with {theirs}: train the same, or drop init=")
         load_weights(network, checkpoint, path)
     module = Separator(network, run, trained=resumed or run.init is not None)

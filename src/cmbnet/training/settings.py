@@ -23,6 +23,7 @@ from cmbnet.simulation.survey import Survey
 type Target = dict[str, Any]
 """`_target_`, the dotted name of a class, with that class's arguments."""
 
+_AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 _MOST_UPDATES = 10**8  # a month at 40 a second
 
 
@@ -120,8 +121,8 @@ class Run(Settings):
     survey: Survey
     model: Recipe
     trainer: Hardware = Hardware()
-    init: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] | None = None
-    """A checkpoint or run folder whose weights training starts from."""
+    init: Literal["builtin"] | _AbsolutePath | None = Field(None, union_mode="left_to_right")
+    """A checkpoint or run folder whose weights training starts from, or the shipped network."""
     labels: dict[str, str] = Field(default_factory=dict)
     # These two aren't recorded: a logger's arguments may hold a key, and checkpoints get shared.
     logger: Targets = Field(default_factory=_default_logger, exclude=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cmbnet.cleaners.guides.filters import NUMBERS, SIZES, guide_filters
 from cmbnet.cleaners.guides.model import SkyModel
-from cmbnet.ilc.combination import Combination, Parts, aliased_alike
+from cmbnet.ilc.combination import Combination, Parts, aliased_alike, needlet_weights
 from cmbnet.ilc.faint import FaintSky
 from cmbnet.nets.settings import COARSE_GUIDES, FINE_GUIDES
 from cmbnet.observations import Observations
@@ -74,12 +74,27 @@ class Guides:
     def __call__(self, observations: Observations) -> Guided:
         return self._maps(self.ilc.parts(observations), observations)
 
+    def weights_at(self, ell: np.ndarray, directions: np.ndarray, taken: np.ndarray) -> np.ndarray:
+        """As for a `Combination`, of the ILC less the guides times (guide, ℓ, point) weights."""
+        ilc, top = self.ilc, self.weights.shape[1] - 1
+        taken = taken * (ell <= top)[:, None]
+        taken[FINE_GUIDES:] *= np.interp(ell, np.arange(self._smoothing.size), self._smoothing, right=0)[:, None]
+        free = np.einsum("glp,slgc->sclp", taken, self.weights[:, np.minimum(ell, top)], optimize=True)
+        free -= taken[0] * needlet_weights(ilc.needlets, ilc.weights.shape, ell, directions)
+        change = np.einsum("cbl,sclp->sblp", ilc.matrix[1:, :, ell], free, optimize=True)
+        return ilc.weights_at(ell, directions) - change
+
+    @property
+    def _smoothing(self) -> np.ndarray:
+        """Of the coarse guides."""
+        half = self.nside // 2
+        return gaussian_beam(1.5 * pixel_arcmin(half), min(self.weights.shape[1], 3 * half) - 1)
+
     def _maps(self, parts: Parts, observations: Observations) -> Guided:
-        lmax, half = self.weights.shape[1] - 1, self.nside // 2
+        lmax, smoothing = self.weights.shape[1] - 1, self._smoothing
         alm = combine_alm(_up_to(parts.free, lmax), self.weights)
         alm[0] += _up_to(parts.combined - parts.start, lmax)
-        smoothing = gaussian_beam(1.5 * pixel_arcmin(half), half_lmax := min(lmax, 3 * half - 1))
-        coarse = synthesis(filter_alm(truncate_alm(alm[FINE_GUIDES:], half_lmax), smoothing), half)
+        coarse = synthesis(filter_alm(truncate_alm(alm[FINE_GUIDES:], smoothing.size - 1), smoothing), self.nside // 2)
         return Guided(self.ilc.to_map(parts.combined, observations), synthesis(alm[:FINE_GUIDES], self.nside), coarse)
 
 

@@ -26,6 +26,7 @@ class AnyInstrumentNetwork(Network):
     scale_uk = 1.0
     divisible = True
     harmonic = True
+    any_instrument = True
 
     def __init__(self, settings: AnyInstrumentSettings, survey: Survey) -> None:
         super().__init__(survey)

@@ -62,6 +62,8 @@ class Network(nn.Module, ABC):
     """Whether parts of a batch can go through it at once, on several threads, to the same effect as the whole."""
     harmonic = False
     """As for a `Cleaner`."""
+    any_instrument = False
+    """Whether it also cleans other bands, fields and Nsides than the survey's."""
     own_skies = False
     """Whether it simulates skies of other instruments for itself, and so needs no store of the survey's."""
 
@@ -75,9 +77,9 @@ class Network(nn.Module, ABC):
     def forward(self, images: Tensor, kept: Tensor) -> Estimate:
         """The CMB in a `Batch`'s images."""
 
+    @abstractmethod
     def fit(self, observations: Observations) -> Fitted:
         """The CMB in maps of the survey's bands and Nside, within its region."""
-        return Fitted(self.clean(observations))  # type: ignore[operator]
 
     @abstractmethod
     def training_batches(self, data_dir: Path, *, size: int) -> Batches:

@@ -1,51 +1,31 @@
 """Cleaning a whole sky with a `Corrector`."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from cmbnet.cleaners.guides import Guided, Guides
+from cmbnet.cleaners.guides import Guides
 from cmbnet.cleaners.ilc import Combined
+from cmbnet.cleaners.networks.corrected import HALO, Corrected, face_images, own_pixels
 from cmbnet.cleaners.protocol import Cleaned, Fitted
-from cmbnet.nets.corrector import PIECES, Corrector, correction, pieces
+from cmbnet.nets.corrector import PIECES, Corrector
 from cmbnet.observations import Observations
-from cmbnet.sphere.layout import faces, padded_face
+from cmbnet.observations.copies import sample_pixels
+from cmbnet.sphere.layout import faces
 from cmbnet.sphere.ordering import regrade
-from cmbnet.sphere.transforms import analysis, filter_alm, nside_of, synthesis
 
 logger = logging.getLogger(__name__)
 
 _MOST_EXTRAPOLATION = 2.0  # e-folds beyond the training skies, in any one number of the context
-_HALO = 16  # pixels of the neighbouring faces that are seen around each face
-_OWN = (..., slice(_HALO, -_HALO), slice(_HALO, -_HALO))
-
-
-@dataclass(frozen=True, eq=False)
-class Corrected:
-    """The network's weights for one sky, as a `Fitted.apply`. It is linear in the maps."""
-
-    guides: Guides
-    faces: np.ndarray
-    """The base faces that hold kept pixels."""
-    weights: np.ndarray
-    """(face, stokes, piece, row, column), in half precision."""
-
-    def __call__(self, other: Observations) -> Cleaned:
-        guided = self.guides(other)
-        change = np.zeros_like(guided.fine[0])
-        for weights, (own, _, fine, coarse) in zip(self.weights, _face_images(guided, self.faces), strict=True):
-            change[:, own] = correction(torch.from_numpy(weights).float(), pieces(fine, coarse))[:, 0][_OWN]
-        return Cleaned(guided.ilc - _at_nside(change, other.nside), other.kept)
+_HOPELESS = 1.0  # the stated error over the CMB's rms
+_MOST_FILLED = 0.003  # of the kept sky, which is then also the most that is lost of the CMB's power
 
 
 def fit_correction(body: Corrector, observations: Observations, nulls: np.ndarray | None) -> Fitted:
     guides, guided, facts = Guides.fit(observations, nulls)
     nside, n_stokes, device = guides.nside, len(guided.ilc), body.head.weight.device
-    context = torch.from_numpy(facts.context).to(device).expand(n_stokes, -1)
+    context = torch.from_numpy(facts.context).to(device)
     told = context.clamp(body.lowest, body.highest)
     if not (context - told).abs().max() < _MOST_EXTRAPOLATION:
         logger.warning("These maps are unlike any that the network was trained on, so this is the needlet ILC's result")
@@ -54,34 +34,26 @@ def fit_correction(body: Corrector, observations: Observations, nulls: np.ndarra
     kept = observations.kept if nside == observations.nside else regrade(np.float32(observations.kept), nside) > 0
     used = np.flatnonzero(kept[faces(nside)].any(axis=(1, 2)))
     change, sigma = np.zeros((2, *guided.fine.shape[1:]), np.float32)
-    weights = np.empty((len(used), n_stokes, PIECES, *(nside // 2 + _HALO,) * 2), np.float16)
+    weights = np.empty((len(used), n_stokes, PIECES, *(nside // 2 + HALO,) * 2), np.float16)
     with torch.inference_mode():
-        for face, (own, pixels, *images) in zip(weights, _face_images(guided, used), strict=True):
-            inside = torch.from_numpy(kept[pixels]).expand(n_stokes, 1, -1, -1)
-            result = body(*(x.to(device) for x in (*images, inside)), context, told)
-            torch.from_numpy(face).copy_(result.weights)
-            change[:, own], sigma[:, own] = (x[:, 0][_OWN].cpu() for x in (result.correction, result.sigma))
-    cmb = guided.ilc - _at_nside(change, observations.nside)
+        for part, own, pixels, *images in face_images(guided, used):
+            inside = torch.from_numpy(kept[pixels]).repeat_interleave(n_stokes, dim=0)[:, None]
+            numbers = (x.expand(len(inside), -1) for x in (context, told))
+            result = body(*(x.to(device) for x in (*images, inside)), *numbers)
+            torch.from_numpy(weights[part]).flatten(0, 1).copy_(result.weights)
+            change[:, own], sigma[:, own] = own_pixels(result.correction, own), own_pixels(result.sigma, own)
     if nside < observations.nside:
         sigma = regrade(np.hypot(sigma, np.float32(facts.beyond_uk)), observations.nside)
-    cleaned = Cleaned(cmb, observations.kept, sigma * observations.kept, np.zeros_like(observations.kept))
-    return Fitted(cleaned, Corrected(guides, used, weights))
+    sigma *= observations.kept
+    filled = _hopeless(guided.ilc[0], sigma[0], observations.kept) if n_stokes == 1 else None
+    apply = Corrected(guides, used, weights, np.flatnonzero(() if filled is None else filled))
+    cmb = apply.corrected(guided.ilc, change, observations.kept)
+    return Fitted(Cleaned(cmb, observations.kept, sigma, np.zeros_like(observations.kept), filled), apply)
 
 
-def _face_images(guided: Guided, used: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, Tensor, Tensor]]:
-    """Each face's pixels, those with its halo, and its (stokes, guide, row, column) fine and coarse images."""
-    nside = nside_of(guided.fine)
-    for face in used:
-        pixels, cells = padded_face(nside, face, _HALO), padded_face(nside // 2, face, _HALO // 2)
-        fine, coarse = np.take(guided.fine, pixels, axis=-1), np.take(guided.coarse, cells, axis=-1)
-        yield faces(nside)[face], pixels, *(torch.from_numpy(x).transpose(0, 1) for x in (fine, coarse))
-
-
-def _at_nside(maps: np.ndarray, nside: int) -> np.ndarray:
-    """Finer maps get the correction with its smallest scales faded out, since cutting them off would ring."""
-    own = nside_of(maps)
-    if own == nside:
-        return maps
-    fade = np.cos(np.pi / 2 * np.clip(np.arange(3 * own) / own - 2, 0, 1)) ** 2
-    level = maps.mean(axis=1, keepdims=True) * (len(maps) == 1)
-    return synthesis(filter_alm(analysis(maps - level, 3 * own - 1), fade), nside) + level
+def _hopeless(ilc: np.ndarray, sigma: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The pixels, such as bright sources, whose surroundings say more about the CMB than they do themselves."""
+    sample = sample_pixels(kept)
+    cmb_rms = 1.48 * np.median(np.abs(ilc[sample] - np.median(ilc[sample])))
+    worst, most = sigma[sigma > _HOPELESS * cmb_rms], int(_MOST_FILLED * kept.sum())
+    return sigma > (np.sort(worst)[-most - 1] if worst.size > most else _HOPELESS * cmb_rms)

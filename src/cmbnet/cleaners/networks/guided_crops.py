@@ -1,6 +1,7 @@
 """Examples for the network for any instrument: crops of each sky's guides, with their noise kept apart."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,11 +50,11 @@ class _Share(NamedTuple):
 
 
 _SHARES = {
-    32: _Share(0.1, 4, 0.02),
-    64: _Share(0.44, 8, 0.18),
-    128: _Share(0.33, 20, 0.33),
-    256: _Share(0.09, 64, 0.2),
-    512: _Share(0.04, 192, 0.27),
+    32: _Share(0.12, 4, 0.03),
+    64: _Share(0.64, 8, 0.4),
+    128: _Share(0.2, 20, 0.34),
+    256: _Share(0.03, 64, 0.14),
+    512: _Share(0.01, 192, 0.09),
 }
 
 
@@ -84,11 +85,7 @@ class CropStores:
             arrays = {"crops": ArraySpec((crops, sum(_SIZES)), (1, sum(_SIZES)))}
             store, sky = (self._random if random else self._own)(nside, count, arrays, data_dir)
             self.stores.insert(0, store)
-
-            def make(index: int, sky: Callable = sky, crops: int = crops) -> Batch:
-                return {"crops": _crops(*sky(index), crops, generator(survey.seed, f"{split}/crops/{nside}", index))}  # noqa: B023
-
-            store.fill(make, label=f"Guides of {split} skies at Nside {nside}")
+            store.fill(partial(self._item, sky, nside, crops), label=f"Guides of {split} skies at Nside {nside}")
         self._skies = [(store, index) for store in self.stores for index in range(len(store))]
 
     def __getitem__(self, number: int) -> Batch:
@@ -103,6 +100,9 @@ class CropStores:
         batches = [self.finish({"crops": torch.from_numpy(self[i]["crops"])}) for i in range(self.survey.skies.val)]
         errors = sum(float(((b["images"][:, 0] - b["cmb"]) * b["kept"]).square().sum()) for b in batches)
         return errors / sum(int(batch["kept"].sum()) for batch in batches)
+
+    def _item(self, sky: Callable, nside: int, crops: int, index: int) -> Batch:
+        return {"crops": _crops(*sky(index), crops, generator(self.survey.seed, f"{self.split}/crops/{nside}", index))}
 
     def _own(self, nside: int, count: int, arrays: dict[str, ArraySpec], data_dir: Path) -> tuple[Store, Callable]:
         survey, skies = self.survey, open_skies(self.survey, self.split, data_dir)

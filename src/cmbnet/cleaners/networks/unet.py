@@ -12,7 +12,7 @@ from cmbnet.cleaners.frontend import Frontend
 from cmbnet.cleaners.networks.base import Estimate, Needs, Network
 from cmbnet.cleaners.networks.images import Images
 from cmbnet.cleaners.networks.matched import MatchedSkies, NoisyCrops
-from cmbnet.cleaners.protocol import Cleaned
+from cmbnet.cleaners.protocol import Cleaned, Fitted
 from cmbnet.nets.linear import LinearPath
 from cmbnet.nets.settings import FirstStep, UNetSettings
 from cmbnet.nets.unet import UNet
@@ -37,12 +37,12 @@ class WholeSkyNetwork(Network):
         self.out_channels = len(survey.fields)
         self.in_channels = len(survey.observed.bands) * self.out_channels
 
-    def clean(self, observations: Observations) -> Cleaned:
+    def fit(self, observations: Observations) -> Fitted:
         maps, kept, layout = observations.maps, observations.kept, self.survey.layout()
         if (kept != self._kept).any():  # training showed no holes but those of the survey's own mask
             maps = inpaint(maps, kept)
         cmb, _, _ = self._estimate(layout.flatten(remove_zero_levels(maps, self._kept)), layout.flatten(self._kept))
-        return Cleaned(layout.unflatten(cmb) * kept, kept)
+        return Fitted(Cleaned(layout.unflatten(cmb) * kept, kept))
 
     def training_batches(self, data_dir: Path, *, size: int) -> Images:
         return Images(self.survey, "train", data_dir, batch=size)
@@ -97,10 +97,10 @@ class ResidualUNetNetwork(Network):
         correction = in_windows(self.body, inputs.flatten(1, 2), self.settings.crop)
         return Estimate(estimate + error * correction)
 
-    def clean(self, observations: Observations) -> Cleaned:
+    def fit(self, observations: Observations) -> Fitted:
         kept, layout = observations.kept, self.survey.layout()
         cmb, _, _ = self._estimate(layout.flatten(self.frontend.matched(observations)), layout.flatten(kept))
-        return Cleaned(layout.unflatten(cmb) * kept, kept)
+        return Fitted(Cleaned(layout.unflatten(cmb) * kept, kept))
 
     def training_batches(self, data_dir: Path, *, size: int) -> NoisyCrops:
         skies = MatchedSkies(self.survey, "train", data_dir, self.frontend)
