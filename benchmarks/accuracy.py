@@ -1,8 +1,9 @@
 """The error and time of cmbnet's methods beside BROOM's needlet ILC. The README's table is from here.
 
-    python benchmarks/accuracy.py [--planck RUN] [--wmap9 RUN] [--data FOLDER] [--reference FOLDER]
+    python benchmarks/accuracy.py [--data FOLDER] [--realistic FOLDER] [--reference FOLDER] [--planck RUN] [--ilcs]
 
-The RUNs are of `cmbnet train scale=standard` with experiment=four_band and wmap9. Without them the hybrid is left out.
+`--realistic` and `--reference` are Planck-like skies that were made without cmbnet: band_*.fits and truth.fits. The
+first has nine bands with Planck's bandpasses and beams, and the second is four bands as `planck_ideal` sees them.
 """
 
 import argparse
@@ -16,12 +17,12 @@ import numpy as np
 from broom_peer import broom_nilc
 from calibration import FOUR, simulated
 
-from cmbnet import clean, ilc, load_instrument, load_model
+from cmbnet import clean, load_instrument, load_model
 from cmbnet.metrics.maps import high_latitude
+from cmbnet.observations import observe
 from cmbnet.report.text import columns
 from cmbnet.resources import describe_cpu
-
-PYSM_SKIES = 3
+from cmbnet.sphere.transforms import nside_of
 
 
 def mse(residual, region):
@@ -29,67 +30,101 @@ def mse(residual, region):
     return np.mean(hp.remove_dipole(np.where(region, residual.astype(float), hp.UNSEEN))[region] ** 2)
 
 
-def methods_for(instrument, run, *, peer):
-    """Each method as a function from (band, pixel) maps to the (pixel,) CMB."""
+def with_broom(maps, instrument):
+    """BROOM takes only centre frequencies and Gaussian beams."""
+    ghz = [band.ghz for band in instrument.bands]
+    fwhm = [instrument.smoothed_fwhm_arcmin or band.fwhm_arcmin for band in instrument.bands]
+    return broom_nilc(maps[:, 0] if maps.shape[1] == 1 else maps, ghz, fwhm, instrument.target_fwhm_arcmin)
 
-    def ours(maps, **how):
-        return clean(maps, **how).cmb[0]
 
-    methods = {name: partial(ours, instrument=instrument, method=name) for name in ilc.METHODS}
+def compare(title, maps, truth, instrument, args, *, mask=None, run=None, pixel_window=False):
+    """Print each method's MSE, or with a `mask` its rms, and its time from arrays to array."""
+    ours = partial(clean, maps, pixel_window=pixel_window)
+    methods = {"builtin": partial(ours, instrument)}
+    methods |= {name: partial(ours, instrument, method=name) for name in ["nilc", *["hilc", "ilc"] * args.ilcs]}
     if run:
-        methods["hybrid"] = partial(ours, model=load_model(run))
-    if peer:
-        ghz = [band.ghz for band in instrument.bands]
-        fwhm = [instrument.smoothed_fwhm_arcmin or band.fwhm_arcmin for band in instrument.bands]
-        methods["BROOM"] = lambda maps: broom_nilc(maps, ghz, fwhm, instrument.target_fwhm_arcmin)
-    return methods
-
-
-def compare(title, skies, methods, regions, *, power=1.0):
-    """Print each method's mean MSE, to that power, over (maps, truth) skies, and its best time from arrays to array."""
-    rows, seconds = [], {}
+        methods[run.name] = partial(ours, model=load_model(run))
+    if not args.no_peer:
+        methods["BROOM"] = partial(with_broom, maps, instrument)
+    inner = high_latitude(nside_of(truth)) if mask is None else mask
+    regions = {"full sky": np.ones_like(inner), "|b| > 20°" if mask is None else "common mask": inner}
+    rows, seconds, sigmas = [], {}, {}
     for name, method in methods.items():
-        errors, times = [], []
-        for maps, truth in skies:
-            start = time.perf_counter()
-            cleaned = method(maps)
-            times.append(time.perf_counter() - start)
-            errors.append([mse(cleaned - truth, region) for region in regions.values()])
-        seconds[name] = min(times)
-        rows.append([name, *np.mean(errors, axis=0) ** power, seconds[name]])
-    print(f"\n{title}, {describe_cpu()}\n{columns(['method', *regions, 'seconds'], rows)}", flush=True)
+        start = time.perf_counter()
+        result = method()
+        seconds[name] = time.perf_counter() - start
+        residual = (result if name == "BROOM" else result.cmb[0]) - truth
+        rows.append([name, *(mse(residual, each) ** (1 if mask is None else 0.5) for each in regions.values())])
+        rows[-1].append(seconds[name])
+        if mask is None and name != "BROOM" and result.cleaned.sigma is not None:
+            sigmas[name] = np.abs(hp.remove_dipole(residual.astype(float))) / result.cleaned.sigma[0]
+    print(f"\n{title}, {describe_cpu()}\n{columns(['method', *regions, 'seconds'], rows)}")
+    for name, errors in sigmas.items():
+        for zone, region in (("|b| < 20°", ~inner), ("|b| > 20°", inner)):
+            print(
+                f"{name} at {zone}: ±σ holds {np.mean(errors[region] < 1):.1%}, ±2σ {np.mean(errors[region] < 2):.1%}"
+            )
     if "BROOM" in seconds:
-        print(f"nilc is {seconds['BROOM'] / seconds['nilc']:.1f}x as fast as BROOM")
+        print(
+            *(f"{name} is {seconds['BROOM'] / seconds[name]:.1f}x as fast as BROOM" for name in ("builtin", "nilc")),
+            sep="; ",
+            flush=True,
+        )
+
+
+def real_maps(args):
+    data, wmap = args.data, load_instrument("wmap9")
+    files = [data / f"wmap9/wmap_band_smth_imap_r7_9yr_{band}_v5.fits" for band in wmap.names]
+    files += [
+        data / f"planck/{name}.fits"
+        for name in ("HFI_100_smoothed_1deg_n128", "p545_dgsm_128_1deg", "p857_dgsm_128_1deg")
+    ]
+    planck = [
+        band.replace(beam=None, pol_beam=None) for band in load_instrument("planck").select(("100", "545", "857")).bands
+    ]
+    both = wmap.replace(bands=[*wmap.bands, *planck])
+    maps = observe(files, both, unit=[*[None] * 6, "MJy/sr", "MJy/sr"]).maps
+    smica = hp.read_map(data / "planck/map_smica_nside_128.fits")
+    mask = hp.read_map(data / "masks/com_mask_cutoff_0.9_nside_128.fits") > 0.5
+    for title, instrument in (("WMAP9", wmap), ("WMAP9 with Planck's 100, 545 and 857 GHz", both)):
+        own = maps[: len(instrument.bands)]
+        compare(
+            f"{title} against SMICA, Nside 128, rms in µK", own, smica, instrument, args, mask=mask, pixel_window=True
+        )
+
+
+def from_folder(title, folder, instrument, args, **options):
+    maps = observe([folder / f"band_{name:0>3}.fits" for name in instrument.names], instrument).maps
+    title = f"{title}, {len(maps)} bands, Nside {nside_of(maps)}, MSE in µK²"
+    compare(title, maps, hp.read_map(folder / "truth.fits"), instrument, args, **options)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--planck", type=Path, help="a run of experiment=four_band")
-    parser.add_argument("--wmap9", type=Path, help="a run of experiment=wmap9")
-    parser.add_argument("--data", type=Path, default=os.environ.get("CMBNET_SKY_DATA"), help="WMAP9, SMICA, the mask")
-    parser.add_argument("--reference", type=Path, help="also a Planck-like sky from elsewhere: band_*.fits, truth.fits")
+    parser.add_argument("--data", type=Path, default=os.environ.get("CMBNET_SKY_DATA"), help="real maps and a mask")
+    parser.add_argument("--realistic", type=Path)
+    parser.add_argument("--reference", type=Path)
+    parser.add_argument("--planck", type=Path, help="a run for Planck's four bands, to score on the realistic sky too")
+    parser.add_argument("--ilcs", action="store_true", help="score the harmonic and pixel ILCs too")
     parser.add_argument("--no-peer", action="store_true", help="leave BROOM out")
     args = parser.parse_args()
 
-    if args.data:
-        wmap = load_instrument("wmap9")
-        maps = [1e3 * hp.read_map(args.data / f"wmap9/wmap_band_smth_imap_r7_9yr_{b}_v5.fits") for b in wmap.names]
-        smica = hp.read_map(args.data / "planck/map_smica_nside_128.fits")
-        mask = hp.read_map(args.data / "masks/com_mask_cutoff_0.9_nside_128.fits") > 0.5
-        regions = {"common mask": mask, "full sky": np.ones_like(mask)}
-        methods = methods_for(wmap, args.wmap9, peer=not args.no_peer)
-        twice = [(np.array(maps, np.float32), smica)] * 2  # the first time has the imports
-        compare("WMAP9 against SMICA, Nside 128, rms in µK", twice, methods, regions, power=0.5)
+    small = simulated(FOUR, 32, 0)[0]  # so that no time includes an import
+    clean(small, FOUR, pixel_window=False)
+    if not args.no_peer:
+        with_broom(small, FOUR)
 
-    methods = methods_for(FOUR, args.planck, peer=not args.no_peer)
-    regions = {"full sky": np.ones(12 * 512**2, bool), "|b| > 20°": high_latitude(512)}
-    skies = [simulated(FOUR, 512, index, sky={"kind": "pysm"}) for index in range(PYSM_SKIES)]
-    skies = [(maps[:, 0], truth[0]) for maps, truth in skies]
-    compare(f"{PYSM_SKIES} skies of sky=pysm, Nside 512, MSE in µK²", skies, methods, regions)
+    if args.data:
+        real_maps(args)
+    if args.realistic:
+        planck = load_instrument("planck")
+        from_folder("The realistic sky", args.realistic, planck.select(planck.names), args, pixel_window=True)
+        from_folder("The realistic sky", args.realistic, planck.select(), args, pixel_window=True, run=args.planck)
     if args.reference:
-        maps = np.array([1e6 * hp.read_map(args.reference / f"band_{name}.fits") for name in FOUR.names], np.float32)
-        truth = hp.read_map(args.reference / "truth.fits")
-        compare("The reference sky, Nside 512, MSE in µK²", [(maps, truth)], methods, regions)
+        from_folder("The reference sky", args.reference, FOUR, args)
+    if not (args.realistic or args.reference):
+        maps, truth = simulated(FOUR, 512, 0, sky={"kind": "pysm"})
+        compare("A sky of sky=pysm, 4 bands, Nside 512, MSE in µK²", maps, truth[0], FOUR, args)
 
 
 if __name__ == "__main__":

@@ -18,12 +18,14 @@ FOUR_BANDS = ((100, 143, 217, 353), (9.66, 7.27, 5.01, 4.86), 7.27)
 def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb"):
     """The (pixel,) CMB, or "tsz", from full-sky RING temperature maps (band, pixel) in µK_CMB with Gaussian beams.
 
+    Maps (band, 2, pixel) of Q and U give a result (2, pixel).
+
     The settings are those of BROOM's demo configuration: Mexican needlets of width 1.3, merged into bands, with an
     ILC bias of 0.001. The demo stops at ℓ = 150, so a band is added for each further octave or so.
     """
     from broom import Configs, component_separation
 
-    nside = hp.get_nside(maps[0])
+    nside, fields = hp.get_nside(maps[0]), "QU" if np.ndim(maps[0]) == 2 else "T"
     lmax = 3 * nside - 1
     merging = [0, 14, 17, *range(19, math.floor(math.log(lmax, 1.3)), 3), 40]
     run = {
@@ -41,8 +43,8 @@ def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb"):
             "nside": nside,
             "lmax": lmax,
             "data_type": "maps",
-            "field_in": "T",
-            "field_out": "T",
+            "field_in": fields,
+            "field_out": fields,
             "fwhm_out": target_fwhm_arcmin,
             "instrument": {"frequency": list(ghz), "fwhm": list(fwhm_arcmin)},
             "pixel_window_in": False,
@@ -54,7 +56,7 @@ def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb"):
             "compsep": [run],
         }
         outputs = component_separation(Configs(config=config), SimpleNamespace(total=np.asarray(maps, np.float64)))
-    return np.ravel(outputs.total[0])
+    return np.reshape(outputs.total[0], np.shape(maps[0]))
 
 
 if __name__ == "__main__":
