@@ -1,4 +1,4 @@
-"""Polarized skies with a known r, for benchmarks/bmodes.py. Each gives `cmbnet.bmodes` its arguments."""
+"""Polarized skies with a known r, for bmodes.py and nulled_cross.py. Each gives `cmbnet.bmodes` its arguments."""
 
 import importlib.util
 import sys
@@ -16,9 +16,8 @@ from cmbnet.simulation.simulator import Simulator
 from cmbnet.simulation.survey import Survey
 from cmbnet.simulation.systematics import band_errors
 from cmbnet.sky.tensors import tensor_spectra
-from cmbnet.sphere.masks import galactic_mask
-from cmbnet.sphere.transforms import analysis, filter_alm, synthesis, white_alm
-from cmbnet.tensors.theory import Theory
+from cmbnet.sky.theory import Theory
+from cmbnet.sphere.transforms import analysis, filter_alm, pixel_sin_latitude, synthesis, white_alm
 from cmbnet.units import pixel_arcmin
 
 NSIDE = 64
@@ -55,28 +54,27 @@ def scripted(path, r, seed):
 
 
 def random_galaxy(r, seed):
-    """LiteBIRD on a Galaxy of `sky=random`, with its errors in gain, frequency and beam, and a mask that keeps 60%."""
+    """LiteBIRD on a Galaxy of `sky=random`, with its errors in gain, frequency and beam, at |b| > 23.6°: 60%."""
     instrument = load_instrument("litebird")
     foregrounds = _simulator("litebird", "random", NSIDE).foregrounds("test", seed)
     optical = instrument.beams(3 * NSIDE - 1, spin=2)
     errors = [
         band_errors(0, "test", seed, band).window(beam) for band, beam in zip(instrument.bands, optical, strict=True)
     ]
-    mask = faintest(foregrounds[6], 0.6)
+    mask = np.abs(pixel_sin_latitude(NSIDE)) > 0.4
     return Sky(
         instrument, _cmb(optical * errors, r, seed), foregrounds, _noise(instrument, NSIDE, seed), {"mask": mask}
     )
 
 
-def so_patch(data, r, seed, *, deep=False):
+def so_patch(data, r, seed):
     """The Simons Observatory's patch in equatorial coordinates on PySM's d1 and s1, with 1/f noise and uneven depth.
 
-    The stated depths hold at the most hits, which spreads them over 10% of the sky; if `deep`, at the mean hits.
+    The stated depths hold at the most hits, which spreads them over 10% of the sky.
     """
     instrument = load_instrument("so_sat")
     hits = hp.read_map(Path(data) / "so" / "norm_nHits_SA_35FOV.fits")
-    typical = hits[hits > 0].mean() if deep else hits.max()
-    noise = _noise(instrument, NSIDE, seed) * np.sqrt(typical / np.where(hits > 0, hits, np.nan))
+    noise = _noise(instrument, NSIDE, seed) * np.sqrt(hits.max() / np.where(hits > 0, hits, np.nan))
     cmb = _cmb(instrument.beams(3 * NSIDE - 1, spin=2), r, seed)
     return Sky(instrument, cmb, _so_foregrounds(), noise, {"hits": hits, "input_frame": "C"})
 
@@ -86,12 +84,7 @@ def cmbs4_face(seed, nside=128):
     instrument, face = load_instrument("cmbs4"), hp.ring2nest(nside, np.arange(12 * nside**2)) < nside**2
     foregrounds = _simulator("cmbs4", "random", nside).foregrounds("test", seed)
     cmb = _cmb(instrument.beams(3 * nside - 1, spin=2), 0, seed)
-    return Sky(instrument, cmb, foregrounds, _noise(instrument, nside, seed), {"mask": face & galactic_mask(nside)})
-
-
-def faintest(polarization, share):
-    level = hp.smoothing(np.log(np.hypot(*polarization)), np.radians(10))
-    return level < np.quantile(level, share)
+    return Sky(instrument, cmb, foregrounds, _noise(instrument, nside, seed), {"mask": face})
 
 
 @cache

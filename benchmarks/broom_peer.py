@@ -15,10 +15,11 @@ FOUR_BANDS = ((100, 143, 217, 353), (9.66, 7.27, 5.01, 4.86), 7.27)
 """`planck_ideal`, for a process that imports nothing of cmbnet."""
 
 
-def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb"):
+def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb", **parts):
     """The (pixel,) CMB, or "tsz", from full-sky RING temperature maps (band, pixel) in µK_CMB with Gaussian beams.
 
-    Maps (band, 2, pixel) of Q and U give a result (2, pixel).
+    Maps (band, 2, pixel) of Q and U give a result (2, pixel). With `parts` of the maps, named `fgds` or `noise`, the
+    result is a list of what is left of each.
 
     The settings are those of BROOM's demo configuration: Mexican needlets of width 1.3, merged into bands, with an
     ILC bias of 0.001. The demo stops at ℓ = 150, so a band is added for each further octave or so.
@@ -55,7 +56,10 @@ def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb"):
             "path_outputs": folder,
             "compsep": [run],
         }
-        outputs = component_separation(Configs(config=config), SimpleNamespace(total=np.asarray(maps, np.float64)))
+        data = {name: np.asarray(each, np.float64) for name, each in {"total": maps, **parts}.items()}
+        outputs = component_separation(Configs(config=config), SimpleNamespace(**data))
+    if parts:
+        return [np.reshape(getattr(outputs, f"{name}_residuals")[0], np.shape(maps[0])) for name in parts]
     return np.reshape(outputs.total[0], np.shape(maps[0]))
 
 

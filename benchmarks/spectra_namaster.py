@@ -28,10 +28,18 @@ def namaster(folder):
     np.save(folder / "spectra.npy", spectra[::3])
 
 
+def run_namaster(python, maps, window, edges):
+    """(stokes, bin): ℓ(ℓ + 1) C_ℓ."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder) / "given.npz", maps=maps, window=window, edges=edges)
+        subprocess.run([python, "-I", __file__, "--worker", folder], check=True)
+        return np.load(Path(folder) / "spectra.npy")
+
+
 def sky(nside, spectra, seed):
     from cmbnet.sphere.transforms import filter_alm, synthesis, white_alm
 
-    alm = white_alm(3 * nside - 1, np.random.default_rng(seed), shape=(len(spectra),))
+    alm = white_alm(spectra.shape[1] - 1, np.random.default_rng(seed), shape=(len(spectra),))
     return synthesis(filter_alm(alm, np.sqrt(spectra)), nside)
 
 
@@ -59,13 +67,34 @@ def agreement(python, nside):
             ours = estimator.cross(alm, alm) * estimator.ell * (estimator.ell + 1)
             above = np.arange(lmax + 1, 3 * nside, estimator.edges[1] - 2)[1:-1]
             edges = np.concatenate([estimator.edges, above, [3 * nside]])
-            with tempfile.TemporaryDirectory() as folder:
-                levelled = Offsets(mask).remove(maps) if names == ["TT"] else maps  # as the estimator does
-                np.savez(Path(folder) / "given.npz", maps=levelled, window=estimator.window, edges=edges)
-                subprocess.run([python, "-I", __file__, "--worker", folder], check=True)
-                theirs = np.load(Path(folder) / "spectra.npy")[:, : ours.shape[1]]
+            levelled = Offsets(mask).remove(maps) if names == ["TT"] else maps  # as the estimator does
+            theirs = run_namaster(python, levelled, estimator.window, edges)[:, : ours.shape[1]]
             worst = np.abs(ours / theirs - 1)[:, estimator.ell > 50].max(axis=1)
             print(f"  {label}: " + ", ".join(f"{name} {value:.3%}" for name, value in zip(names, worst, strict=True)))
+
+
+def bmodes_agreement(python):
+    """The pseudo-spectra of `bmodes`, on one sky with lensing's BB and no noise.
+
+    NaMaster gets the same sky and window at twice the Nside, as at the same one it aliases 2% into the last bin.
+    """
+    from cmbnet.sphere.masks import galactic_mask
+    from cmbnet.sphere.transforms import analysis, synthesis
+    from cmbnet.tensors.footprint import LMAX, NSIDE, Footprint
+
+    even, signals = np.ones(12 * NSIDE**2), theory(NSIDE)[1:]
+    footprint = Footprint(galactic_mask(NSIDE), even, even, 2, 145)
+    maps, finer = (sky(nside, signals * footprint.beam**2, seed=0) for nside in (NSIDE, 2 * NSIDE))
+    spectra, window = footprint.spectra(even), analysis(footprint.apodized[None], LMAX, iterations=3)
+    edges = np.r_[2:LMAX:12, LMAX + 1]
+    ell = np.arange(LMAX + 1.0)
+    mean_weight = np.add.reduceat(ell * (ell + 1), edges[:-1]) / np.diff(edges)
+    cl = run_namaster(python, finer, synthesis(window, 2 * NSIDE)[0].clip(0), edges) / mean_weight
+    ours, theirs = spectra.dl(maps), spectra.as_dl(cl[:, : spectra.edges.size + 1])
+    sigmas = np.sqrt([spectra.covariance(i, signal, 0 * signal).diagonal() for i, signal in enumerate(signals)])
+    print("Largest difference of bmodes from NaMaster in a bin of 26 <= ℓ <= 145, Galactic mask, Nside 64")
+    for name, own, other, sigma in zip(["EE", "BB"], ours, theirs, sigmas, strict=True):
+        print(f"  {name}: {np.abs(own / other - 1).max():.2%}, {np.abs((own - other) / sigma).max():.2f} of its error")
 
 
 def leakage(nside, skies):
@@ -92,4 +121,5 @@ if __name__ == "__main__":
     else:
         if args.python:
             agreement(args.python, 128)
+            bmodes_agreement(args.python)
         leakage(512, args.skies)

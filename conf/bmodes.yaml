@@ -20,7 +20,7 @@ calibrate: true  # measure the bands' gains and beams against each other, and co
 method: null  # an ILC in place of the shipped network: nilc, hilc or ilc
 ckpt: null  # or a checkpoint or run folder that was trained for Q and U
 network: null  # with the ckpt of model=custom: the class that it was trained with, such as my.Net
-recombine: true  # false measures r on the cleaner's own B modes, in place of those recombined for it
+recombine: null  # true combines the bands afresh for r, false takes the cleaner's B modes; null is false if one is named
 
 lmin: 2  # the lowest multipole: set it above the scales that filtering has touched
 lensing_sigma: 0.015  # the Gaussian prior on the amplitude of lensing's BB, around Planck 2018's

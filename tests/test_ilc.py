@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cmbnet import ilc
+from cmbnet.calibration import Calibration
 from cmbnet.errors import CmbnetError
 from cmbnet.ilc import matrices
 from cmbnet.ilc.needlet import windows
@@ -177,15 +178,30 @@ def test_nulled_halves_keep_the_cmb_and_lose_a_foreground_that_least_variance_le
         return cross[0] / cross[1], cross[2] / cross[3]
 
     _, left = shares([fitted.apply(half) for half in halves])
-    response, still_left = shares(nulled_halves(*halves, instrument_of(120, 90, 60), kept))
+    response, still_left = shares(nulled_halves(*halves, instrument_of(120, 90, 60), kept).halves)
     assert response == pytest.approx(1, abs=0.1) and left > 0.35 and abs(still_left) < 0.35 * left
+
+
+def test_nulled_spectra_count_the_bright_and_the_shallow_sky_less():
+    beams, instrument, everywhere = beams_of(90, 90, 90), instrument_of(90, 90, 90), np.ones(12 * NSIDE**2, bool)
+    x, _, z = hp.pix2vec(NSIDE, np.arange(everywhere.size))
+    foreground = SED * field(1, beams, stokes=2)
+    noise = 0.01 * np.random.default_rng(0).standard_normal((2, *foreground.shape), np.float32)
+    plain = {"instrument": instrument, "kept": everywhere, "calibration": Calibration()}
+    assert nulled_halves(*(0.001 * foreground + noise), **plain).weights is None
+    uneven = foreground * np.where(np.abs(z) < 0.2, 10, 1) + noise * np.where(x > 0.5, 4, 1)
+    weights = nulled_halves(*np.float32(uneven), **plain).weights
+    best, bright, shallow = (
+        weights[(a > 0) & (b > 0)].mean() for a, b in ((-x, z - 0.4), (-x, 0.1 - abs(z)), (x - 0.6, z - 0.4))
+    )
+    assert bright < 0.1 * best and shallow < 0.2 * best
 
 
 def test_nulling_noiseless_halves_ignores_what_the_cut_holds():
     beams, kept = beams_of(90, 90, 90), galactic_mask(NSIDE)
     cmb = field(0, beams, stokes=2)
     maps = np.where(kept, cmb + SED * field(1, beams, stokes=2), np.nan)
-    first, second = nulled_halves(maps, maps, instrument_of(90, 90, 90), kept)
+    first, second = nulled_halves(maps, maps, instrument_of(90, 90, 90), kept).halves
     np.testing.assert_array_equal(first, second)
     assert rms(first - cmb[1], kept) < 0.15 * rms(cmb[1], kept)
 
@@ -206,7 +222,7 @@ def test_nulling_removes_a_radio_source_that_no_weights_would(monkeypatch):
 
     def left():
         """The share of the source that is in the nulled maps."""
-        maps = np.mean(nulled_halves(*(halves + source), instrument, np.ones(point.shape[1], bool)), axis=0)
+        maps = np.mean(nulled_halves(*(halves + source), instrument, np.ones(point.shape[1], bool)).halves, axis=0)
         return np.vdot(maps, source[1]) / np.vdot(source[1], source[1])
 
     subtracted = left()

@@ -16,6 +16,7 @@ _AS_PREDICT = {"halves", "instrument", "method", "bands", "nside", "unit", "inpu
 class Options(Analysis):
     """The keys of conf/bmodes.yaml that `predict` doesn't have, or reads otherwise."""
 
+    recombine: bool | None  # type: ignore[assignment]
     mask: str
     hits: str | None
     frame: Literal["galactic", "native"] | None

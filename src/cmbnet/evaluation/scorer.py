@@ -15,6 +15,7 @@ from cmbnet.evaluation.pixels import PixelScores, Regions
 from cmbnet.evaluation.spectra import RegionSpectra, SpectrumScores
 from cmbnet.evaluation.trials import Trial
 from cmbnet.ilc.combination import aliased_alike
+from cmbnet.ilc.nulling import Nulled
 from cmbnet.inference import Model
 from cmbnet.metrics.moments import Moments
 from cmbnet.observations import Observations
@@ -90,11 +91,13 @@ class Scorer:
         plus, minus = (Bands(trial, (sign * gain - 1) * cmb).clean(self._cleaner)[0].cleaned.cmb for sign in (1, -1))
         self._add_transfer("boosted_transfer", trial, (plus - minus) / (2 * gain))
 
-    def score_halves(self, trial: Trial, outcome: Outcome, halves: list[np.ndarray], nulled: list[np.ndarray]) -> None:
+    def score_halves(self, trial: Trial, outcome: Outcome, halves: list[np.ndarray], nulled: Nulled) -> None:
         """Clean two splits' band maps as `predict` does, and cross them with each other and with any `nulled` ones."""
         residuals = [outcome.apply(replace(trial.observations, maps=half)).cmb - trial.truth for half in halves]
         for key, scores in self._spectra.items():
-            scores.add_halves(trial.spectra[key], residuals, [half - trial.truth for half in nulled])
+            scores.add_halves(trial.spectra[key], residuals)
+            if nulled.halves:
+                scores.add_nulled(trial.spectra[key], trial.truth, residuals, nulled)
 
     def summary(self) -> dict[str, Any]:
         spectra = {key: scores.summary() for key, scores in self._spectra.items()}

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cmbnet.ilc.nulling import Nulled
 from cmbnet.metrics.moments import Moments, ratio
 from cmbnet.metrics.spectra import broad_bins, cosmic_variance
 from cmbnet.simulation.survey import Survey
@@ -27,18 +28,25 @@ class Truth(NamedTuple):
 class RegionSpectra:
     """Spectra over one region of the sky, as D_ℓ with the beam removed."""
 
-    def __init__(self, survey: Survey, offsets: Offsets) -> None:
+    def __init__(self, survey: Survey, offsets: Offsets, **estimating: Any) -> None:
         self.names = NAMES[survey.fields]
-        self._offsets = offsets
+        self._survey, self._offsets = survey, offsets
         beam = survey.observed.target_beam(survey.lmax, spin=survey.spin)
         # HEALPix is accurate to 2.5 Nside, but the paper's spectra go on to ℓ = 1500 at Nside 512.
         lmax = max(5 * survey.nside // 2, PAPER_LMAX if survey.lmax >= PAPER_LMAX else 0)
         tt, ee, bb, _ = fiducial_spectra(survey.lmax)
         theory = np.array({"T": [tt], "QU": [ee, bb]}.get(survey.fields, [(ee + bb) / 2]))
         spin = 2 if survey.fields == "QU" else 0
-        self._estimator = DlEstimator(survey.nside, beam, mask=offsets.region, spin=spin, lmax=lmax, shape=theory)
+        self._estimator = DlEstimator(
+            survey.nside, beam, mask=offsets.region, spin=spin, lmax=lmax, shape=theory, **estimating
+        )
         self.ell, self.dl = self._estimator.ell, self._estimator.dl
         self.cosmic_variance_dl = self._estimator.expected(theory) * cosmic_variance(self._estimator.modes)
+
+    def weighted(self, weights: np.ndarray) -> RegionSpectra:
+        """The same with smooth weights on the sky, in bins that are as wide unless those are single multipoles."""
+        width = int(np.diff(self._estimator.edges)[0])
+        return RegionSpectra(self._survey, self._offsets, weights=weights, bin_width=width if width > 1 else None)
 
     def truth(self, maps: np.ndarray) -> Truth:
         alm = self._estimator.alm(maps)
@@ -71,17 +79,19 @@ class SpectrumScores:
         cross = self._region.dl(truth.alm, self._region.residual_alm(residual))
         self._sums[name].add([truth.dl, cross, ratio(cross, truth.dl)])
 
-    def add_halves(self, truth: Truth, cleaned: list[np.ndarray], nulled: list[np.ndarray]) -> None:
-        """Score cross-spectra of maps with independent noise, given the residuals of two splits of each kind."""
+    def add_halves(self, truth: Truth, cleaned: list[np.ndarray]) -> None:
+        """Score the cross-spectrum of two splits, given their residuals."""
         a, b = map(self._region.residual_alm, cleaned)
-        partners = {"splits": [a, b]}
-        if nulled:
-            partners["nulled_splits"] = [self._region.residual_alm(half) for half in nulled]
-        for name, (c, d) in partners.items():
-            difference = (self._region.dl(truth.alm, a + b + c + d) + self._region.dl(a, d) + self._region.dl(b, c)) / 2
-            # The halves' half-difference holds the noise of the whole, which is what an auto-spectrum is biased by.
-            noise = self._region.dl(a - b, c - d) / 4
-            self._sums[name].add(np.stack([truth.dl, difference, noise]) @ self._broad.T)
+        self._sums["splits"].add(np.stack([truth.dl, *_crossed(self._region, truth.alm, a, b, a, b)]) @ self._broad.T)
+
+    def add_nulled(self, truth: Truth, sky: np.ndarray, cleaned: list[np.ndarray], nulled: Nulled) -> None:
+        """The same for each crossed with the other's `nulled` map, with its weights. `sky` is the truth as a map."""
+        region = self._region if nulled.weights is None else self._region.weighted(nulled.weights)
+        residuals = map(region.residual_alm, [*cleaned, *(half - sky for half in nulled.halves)])
+        found = _crossed(region, (truth if nulled.weights is None else region.truth(sky)).alm, *residuals)
+        # Weights can move the ℓ at which only the equatorial belt is used, and with it the last bins.
+        found = np.apply_along_axis(lambda dl: np.interp(self._region.ell, region.ell, dl), -1, found)
+        self._sums["nulled_splits"].add(np.stack([truth.dl, *found]) @ self._broad.T)
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """Spectrum name -> curves and figures."""
@@ -117,3 +127,11 @@ class SpectrumScores:
                 "noise_dl_uk2": halves.mean[2, i],
             }
         return scores
+
+
+def _crossed(region: RegionSpectra, truth: np.ndarray, *residuals: np.ndarray) -> np.ndarray:
+    """The error of two splits' cross-spectrum with two others', and the noise bias that it avoids."""
+    a, b, c, d = residuals
+    difference = (region.dl(truth, a + b + c + d) + region.dl(a, d) + region.dl(b, c)) / 2
+    # The halves' half-difference holds the noise of the whole, which is what an auto-spectrum is biased by.
+    return np.stack([difference, region.dl(a - b, c - d) / 4])

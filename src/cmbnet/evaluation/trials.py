@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from cmbnet.errors import CmbnetError
 from cmbnet.evaluation.spectra import RegionSpectra, Truth
-from cmbnet.ilc.nulling import nulled_halves
+from cmbnet.ilc.nulling import Nulled, nulled_halves
 from cmbnet.inference import Model
 from cmbnet.observations import Observations
 from cmbnet.simulation.building import for_testing
@@ -91,8 +91,8 @@ class Trials:
         """A second draw m of the noise. With n in the sky, n + m and n - m are the noise of two half missions."""
         return self._noise.draw("test", index, 1)
 
-    def nulled(self, halves: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def nulled(self, halves: Sequence[np.ndarray]) -> Nulled:
         """Two splits with foregrounds nulled; none for T, whose spectrum doesn't need them, or for a single band."""
         if self._survey.fields != "QU" or len(self._survey.observed.bands) == 1:
-            return []
+            return Nulled([], None)
         return nulled_halves(halves[0], halves[1], self._survey.observed, self._kept)

@@ -2,7 +2,10 @@
 
 A map of least variance keeps foregrounds that are about as strong as its noise. They are common to both splits, so
 they bias the cross-spectrum. Crossing it instead with these noisier maps of the other split removes most of it.
+What is left is where the Galaxy is bright, so that sky is weighted down.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +16,24 @@ from cmbnet.ilc.sources import find_sources, radio_spectrum
 from cmbnet.instrument.bands import Instrument
 from cmbnet.observations import Observations
 from cmbnet.observations.channels import Channels, quietest_band
+from cmbnet.spectra.weights import faint_and_deep, variance_from_halves
 from cmbnet.sphere.arrays import as_maps, as_mask, with_data
 from cmbnet.sphere.masks import apodize, close_pinholes
-from cmbnet.sphere.transforms import analysis, filter_alm, lmax_of, nside_of, synthesis
+from cmbnet.sphere.transforms import analysis, filter_alm, lmax_of, nside_of, synthesis, truncate_alm
 
 _NOISE_SHARE = 0.1  # left in the covariance, which chance could otherwise make indefinite
 _BRIGHT_LMAX = 300  # below this, B modes show the main foreground's spectrum far above the noise and the CMB
 _FAINT_SOURCES_UK2 = 5e-6
 """C_ℓ at 100 GHz: 40 times that of sources too faint to find, as their bias doesn't average down like noise."""
 _TAPER_DEG = 3.0
+_BRIGHTNESS_ELL = (20, 191)
+
+
+class Nulled(NamedTuple):
+    """Two (stokes, pixel) maps of Q and U, and the weights on the sky that their spectra need, unless it is even."""
+
+    halves: list[np.ndarray]
+    weights: np.ndarray | None
 
 
 def nulled_halves(
@@ -31,10 +43,12 @@ def nulled_halves(
     kept: np.ndarray,
     *,
     calibration: Calibration | None = None,
-) -> list[np.ndarray]:
-    """A (stokes, pixel) map of Q and U from each of two (band, stokes, pixel) splits of two bands or more.
+    variance: np.ndarray | None = None,
+) -> Nulled:
+    """A map from each of two (band, stokes, pixel) splits of two bands or more.
 
-    The bands are calibrated on the splits' mean, unless their `calibration` is known already.
+    The bands are calibrated on the splits' mean, unless their `calibration` is known already. Likewise the
+    noise's relative `variance` is measured from their difference.
     """
     first, second = as_maps(first, name="the first half"), as_maps(second, name="the second half")
     kept = as_mask(kept, nside_of(first)) & with_data(first) & with_data(second)
@@ -46,7 +60,12 @@ def nulled_halves(
     channels = Channels.around(quietest_band(mean.alm, mean.beams, target_beam), mean.beams, target_beam)
     restoring = level_weights(mean)
     mean_channels, noise_channels = channels.split(mean.alm), channels.split(noise.alm)
+    variance = variance_from_halves(first, second, kept) if variance is None else variance
+    sky_weights = faint_and_deep(_brightest(mean_channels[1], noise_channels[1]), variance, kept)
     taper = None if mask is None else apodize(close_pinholes(mask), _TAPER_DEG).astype(np.float32)
+    searched = kept if taper is None else kept & (taper >= 0.1 * taper.max())
+    if sky_weights is not None:
+        taper = sky_weights * (1 if taper is None else taper)
     total_sums, noise_sums = (_tapered_covariance(*each, taper) for each in (mean_channels, noise_channels))
 
     sums = total_sums + _main_foreground(total_sums, noise_sums, channels.share)
@@ -59,7 +78,6 @@ def nulled_halves(
     source_left = source[:, 0] - (weights * source[:, 1:]).sum(axis=-1)
     half_sums, modes = windowed(sums + noise_sums, sky_fraction)
     half_power = with_floor(half_sums.mean(axis=0) / modes[:, None, None])[:, 1:, 1:]
-    searched = kept if taper is None else kept & (taper >= 0.1 * taper.max())
     halves = []
     for sign in (1, -1):
         reference, free = (own + sign * other for own, other in zip(mean_channels, noise_channels, strict=True))
@@ -70,7 +88,15 @@ def nulled_halves(
         halves.append(
             with_level(synthesis(alm, nside), mean.levels + sign * noise.levels, restoring, kept, polarized=True)
         )
-    return halves
+    return Nulled(halves, sky_weights)
+
+
+def _brightest(free: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The (stokes, alm) of the CMB-free channel that is farthest above its noise, without the largest scales."""
+    lowest, highest = _BRIGHTNESS_ELL
+    free, noise = (filter_alm(truncate_alm(alm, highest), np.arange(highest + 1) >= lowest) for alm in (free, noise))
+    total, noisy = (np.square(np.abs(alm)).sum(axis=(1, 2), dtype=float) for alm in (free, noise))
+    return free[np.argmax(total / (noisy + 1e-9 * total.max() + 1e-100))]
 
 
 def _tapered_covariance(reference: np.ndarray, free: np.ndarray, taper: np.ndarray | None) -> np.ndarray:

@@ -8,7 +8,7 @@ from cmbnet.calibration import Calibration
 from cmbnet.cleaners.protocol import Cleaner
 from cmbnet.cleaners.running import run_cleaner
 from cmbnet.errors import CmbnetError
-from cmbnet.ilc.nulling import nulled_halves
+from cmbnet.ilc.nulling import Nulled, nulled_halves
 from cmbnet.observations import Observations
 from cmbnet.observations.entry import Mask
 from cmbnet.observations.sources import Maps, Units
@@ -103,7 +103,7 @@ def prediction_of(
     """`predict` for any observations."""
     outcome = run_cleaner(cleaner, whole, calibrate=calibrate)
     treatment, deproject = outcome.apply, getattr(cleaner, "deproject", ())
-    nulled, model = [], getattr(cleaner, "provenance", None)
+    nulled, model = Nulled([], None), getattr(cleaner, "provenance", None)
     if halves and whole.fields == "QU" and len(whole.maps) > 1 and treatment.component == "cmb" and not deproject:
         first, second = halves
         common = first.kept & second.kept
@@ -118,7 +118,8 @@ def prediction_of(
         whole.pixel_window,
         halves=tuple(map(treatment, halves)),
         model=model,
-        nulled_halves=tuple(nulled),
+        nulled_halves=tuple(nulled.halves),
+        sky_weights=nulled.weights,
         calibration=outcome.calibration,
         dipole_removed=outcome.dipole_removed,
         frame=whole.frame,

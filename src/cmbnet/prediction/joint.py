@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cmbnet.prediction import power
-from cmbnet.prediction.power import Spectra, narrowed
+from cmbnet.prediction.power import Spectra, gaussian_error, narrowed
 from cmbnet.prediction.result import Prediction
 from cmbnet.resources import threads
+from cmbnet.sky.theory import planck_2018_spectra
 from cmbnet.sphere import beams
 from cmbnet.sphere.holes import small_holes
 from cmbnet.sphere.inpaint import inpaint
@@ -29,14 +30,28 @@ def spectra(prediction: Prediction, *, mask: ArrayLike | None = None) -> Spectra
         return None
     estimator = _TemperatureAndE(prediction, kept, _edges(polarized.ell))
     whole, *halves = (estimator.alm(each.cmb) for each in (prediction.cleaned, *prediction.halves))
-    curves = {"auto": estimator.dl(whole, whole)}
+    parts = {"auto": [whole]} | ({"cross": [(halves[0] + sign * halves[1]) / 2 for sign in (1, -1)]} if halves else {})
+    powers = {key: [estimator.dl(alm) for alm in each] for key, each in parts.items()}
+    curves = {"auto": powers["auto"][0][0]}
     if halves:
-        noise = (halves[0] - halves[1]) / 2
-        curves |= {"cross": estimator.dl(*halves), "noise": estimator.dl(noise, noise)}
-    # Only EE and BB need their foregrounds nulled.
-    merged = {key: (curves[key.removeprefix("nulled_")], own) for key, own in polarized.curves.items()}
-    stacked = {key: np.vstack([others[0], own, others[1]]) for key, (others, own) in merged.items()}
-    return replace(polarized, names=("TT", *polarized.names, "TE"), curves=stacked)
+        (mean, _), (noise, _) = powers["cross"]
+        curves |= {"cross": mean - noise, "noise": noise}
+    errors = {
+        key: gaussian_error(estimator.modes, *((own[:1], np.stack([own[0], ee]), own) for own, ee in each))
+        for key, each in powers.items()
+    }
+
+    def stacked(others: dict[str, np.ndarray], own: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Only EE and BB need their foregrounds nulled."""
+        return {key: np.insert(others[key.removeprefix("nulled_")], [1], each, axis=0) for key, each in own.items()}
+
+    theory = None if polarized.theory is None else np.insert(estimator.theory, [1], polarized.theory, axis=0)
+    names, curves, errors = (
+        ("TT", *polarized.names, "TE"),
+        stacked(curves, polarized.curves),
+        stacked(errors, polarized.errors),
+    )
+    return replace(polarized, names=names, curves=curves, errors=errors, theory=theory)
 
 
 class _CrossWindow(Window):
@@ -68,6 +83,13 @@ class _TemperatureAndE:
         self._of_unit_dl = [
             bins.expect(flat * scalar * other[None]) for bins, other in zip(self._bins, (scalar, tensor), strict=True)
         ]
+        self._ee_of_unit_dl, self.modes = self._bins[1].expect(flat * tensor[None] ** 2)[0], self._bins[0].modes
+        cl = planck_2018_spectra(ell[-1])
+        seen = (
+            self._bins[0].expect(cl["TT"] * scalar[None] ** 2),
+            self._bins[1].expect(cl["TE"] * scalar * tensor[None]),
+        )
+        self.theory = np.vstack(seen) / np.vstack(self._of_unit_dl)
 
     def alm(self, maps: np.ndarray) -> np.ndarray:
         """(2, alm): the windowed T and E of (3, pixel) maps."""
@@ -75,12 +97,11 @@ class _TemperatureAndE:
         e = analysis(maps[1:], lmax, iterations=1) if window is None else analysis(maps[1:] * window, lmax)
         return np.stack([self._window.alm(maps[:1], lmax)[0], e[0]])
 
-    def dl(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """(2, bin): TT, and the mean of TE and ET."""
-        pseudo = cross_spectrum(first[:1], second[:1]), cross_spectrum(first, second[::-1]).mean(axis=0, keepdims=True)
-        return np.vstack(
-            [b.decouple(p) / unit for b, p, unit in zip(self._bins, pseudo, self._of_unit_dl, strict=True)]
-        )
+    def dl(self, alm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(2, bin): TT and TE. Then EE through the same window, roughly, for TE's error."""
+        tt, te, ee = cross_spectrum(alm[[0, 0, 1]], alm[[0, 1, 1]])[:, None]
+        decoupled = np.vstack([bins.decouple(pseudo) for bins, pseudo in zip(self._bins, (tt, te), strict=True)])
+        return decoupled / np.vstack(self._of_unit_dl), self._bins[1].decouple(ee)[0] / self._ee_of_unit_dl
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:

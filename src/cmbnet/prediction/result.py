@@ -48,6 +48,8 @@ class Prediction:
     """The network's provenance."""
     nulled_halves: tuple[np.ndarray, ...] = ()
     """For Q and U, the splits again with less foreground and more noise, where every part is kept."""
+    sky_weights: np.ndarray | None = None
+    """With those, how much each pixel counts in the spectra, if the depth or the foregrounds are uneven."""
     calibration: Calibration = field(default_factory=Calibration)
     """How the bands agreed, and what they were corrected by."""
     dipole_removed: bool = False

@@ -34,7 +34,7 @@ def bmodes_page(result: BModes) -> Page:
         {
             "r × 1000": f"{1e3 * result.r:.2f} ± {1e3 * result.r_sigma:.2f}",
             "its 95% upper limit": f"{1e3 * result.r_upper_95:.2f}",
-            "the same with no residual fitted": f"{1e3 * result.r_without_residual:.2f}",
+            "r × 1000 with no residual fitted": f"{1e3 * result.r_without_residual:.2f}",
             f"χ² / degrees of freedom, p = {result.p_value:.2g}": f"{result.chi2:.1f} / {result.dof}",
         }
     )
@@ -45,7 +45,7 @@ def bmodes_page(result: BModes) -> Page:
         f"The two halves are crossed, so there is no noise bias. Up to ℓ = {lmax} the B modes are {whose}. "
         f"Below ℓ = {SPLIT} the bandpowers are by QML, and from there pure pseudo-spectra that favour the faint sky.",
     )
-    page.figure("bb", bb_figure(result), "The axis is linear near zero. The Galactic residual is not subtracted.")
+    page.figure("bb", bb_figure(result), "The axis is linear near zero. The foreground residual is not subtracted.")
     model = (bb.expected(result.theory.lensing), bb.expected(result.theory.tensor))
     rows = zip(bb.edges, bb.edges[1:], bb.dl, bb.sigma, *model, result.residual, strict=False)
     page.table(
@@ -61,8 +61,8 @@ def bmodes_page(result: BModes) -> Page:
     page.section(
         "r",
         f"The likelihood is exact for each mode below ℓ = {SPLIT}, and Gaussian in the bandpowers above. At each r it "
-        "is maximised over two Galactic residuals, which follow the brightness of dust and of synchrotron, and over "
-        f"lensing's amplitude: {amplitude:.3f} ± {error:.3f}, with a prior of ± {result.settings.lensing_sigma:g}. "
+        "is maximised over residuals that follow the brightness of dust and of synchrotron, over faint sources and "
+        f"over lensing's amplitude: {amplitude:.3f} ± {error:.3f}, whose prior is ± {result.settings.lensing_sigma:g}. "
         "The estimate may be negative, so that it is unbiased; the limit is for a flat prior on r ≥ 0.",
     )
     caption = "The smaller masks keep the sky where the Galaxy is faintest. They share data, so they should agree "

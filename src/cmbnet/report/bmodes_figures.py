@@ -32,7 +32,7 @@ def bb_figure(result: BModes) -> Figure:
         "best fit in these bins": top.stairs(model, bb.edges - 0.5, baseline=None, color=INK, linewidth=1.1),
         "lensing": top.plot(ell, lensing, color=COLOURS[2])[0],
         f"tensors, r = {limit:.2g} (the 95% limit)": top.plot(ell, limit * tensor, color=COLOURS[1], linestyle="--")[0],
-        "fitted Galactic residual": top.plot(bb.ell[:used], result.residual, color=COLOURS[3], linestyle=":")[0],
+        "fitted foreground residual": top.plot(bb.ell[:used], result.residual, color=COLOURS[3], linestyle=":")[0],
     }
     if result.r > 2 * result.r_sigma:
         marks[f"tensors, r = {r:.2g}"] = top.plot(ell, r * tensor, color=COLOURS[1])[0]

@@ -26,10 +26,14 @@ class DlEstimator:
         spin: int = 0,
         lmax: int | None = None,
         shape: np.ndarray | None = None,
+        bin_width: int | None = None,
+        weights: np.ndarray | None = None,
     ) -> None:
         lmax = min(lmax or 5 * nside // 2, max(2, int(np.flatnonzero(beam >= FAINTEST_BEAM)[-1])))
-        self._estimator = SpectrumEstimator(nside, mask=mask, spin=spin, lmax=lmax)
-        self.ell, self.modes = self._estimator.ell, self._estimator.modes
+        self._estimator = SpectrumEstimator(
+            nside, mask=mask, spin=spin, lmax=lmax, bin_width=bin_width, weights=weights
+        )
+        self.ell, self.edges, self.modes = self._estimator.ell, self._estimator.edges, self._estimator.modes
         if shape is None:
             ell = np.arange(beam.size)
             shape = (ell >= 2) / np.maximum(ell * (ell + 1.0), 1)

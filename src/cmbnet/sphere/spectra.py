@@ -57,7 +57,7 @@ class SpectrumEstimator:
         window = Window(nside, cut_sky, spin, weights)
         self.window, self._stokes = window.values, window.stokes
         width = bin_width or (1 if cut_sky is None else math.ceil(8 / math.sqrt(window.sky_fraction)))
-        self.parts, self.edges = _parts(window, cut_sky, spin, lmax, width)
+        self.parts, self.edges = _parts(window, cut_sky, weights, spin, lmax, width)
         self.lmax = int(self.edges[-1] - 1)
         self.ell = np.concatenate([part.ell for part in self.parts])
         self.modes = np.concatenate([part.modes for part in self.parts])
@@ -111,7 +111,9 @@ class SpectrumEstimator:
         return np.hstack([part.expect(np.broadcast_to(cl[..., ell], (self._stokes, ell.size))) for part in self.parts])
 
 
-def _parts(window: Window, mask: np.ndarray | None, spin: int, lmax: int, width: int) -> tuple[list[Bins], np.ndarray]:
+def _parts(
+    window: Window, mask: np.ndarray | None, weights: np.ndarray | None, spin: int, lmax: int, width: int
+) -> tuple[list[Bins], np.ndarray]:
     """The bins of the whole window, then those that only HEALPix's equatorial belt can measure; and all their edges.
 
     Rings in the polar caps, |sin b| > 2/3, confuse ℓ with 4.9 Nside - ℓ. That adds power from 2.5 Nside, and from
@@ -127,7 +129,7 @@ def _parts(window: Window, mask: np.ndarray | None, spin: int, lmax: int, width:
         if split := int(np.searchsorted(upper, safe + 1, side="right")) - 1:
             lower = _edges(upper[split] - 1, width)
             with suppress(CmbnetError):  # the mask's share of the belt is too narrow to apodize
-                equatorial = Bins(Window(nside, belt if mask is None else mask & belt, spin), upper, split)
+                equatorial = Bins(Window(nside, belt if mask is None else mask & belt, spin, weights), upper, split)
                 return [Bins(window, lower), equatorial], np.append(lower, upper[split + 1 :])
     edges = _edges(lmax if in_belt > 0.9999 else min(lmax, safe), width)
     return [Bins(window, edges)], edges

@@ -5,7 +5,7 @@ import numpy as np
 
 from cmbnet.resources import threads
 from cmbnet.sphere.offsets import Offsets
-from cmbnet.sphere.spectra_window import PureWindow, eth_squared, scalar_window
+from cmbnet.sphere.spectra_window import Edge, PureWindow, eth_squared, scalar_window
 from cmbnet.sphere.transforms import alm_ell, analysis, filter_alm, lmax_of, nside_of, synthesis, truncate_alm
 
 _GUARD_BINS = 3
@@ -26,9 +26,16 @@ def cross_spectrum(alm_a: np.ndarray, alm_b: np.ndarray) -> np.ndarray:
 class Window:
     """The full sky, or a boolean mask apodized for T or for pure B modes. T loses its monopole and dipole there."""
 
-    def __init__(self, nside: int, mask: np.ndarray | None, spin: int, weights: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        nside: int,
+        mask: np.ndarray | None,
+        spin: int,
+        weights: np.ndarray | None = None,
+        edge_deg: Edge | None = None,
+    ) -> None:
         self.nside, self.stokes = nside, 2 if spin else 1
-        self._pure = PureWindow(mask, weights) if spin and mask is not None else None
+        self._pure = PureWindow(mask, weights, edge_deg) if spin and mask is not None else None
         self.values = None if mask is None else self._pure.values if self._pure else scalar_window(mask)
         if self.values is not None and weights is not None and not spin:
             self.values = (self.values * weights).astype(np.float32)

@@ -11,6 +11,8 @@ from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.sphere.masks import apodize
 from cmbnet.sphere.transforms import analysis, filter_alm, lmax_of, nside_of, synthesis
 
+type Edge = tuple[float, float]
+
 
 def eth_squared(ell: np.ndarray) -> np.ndarray:
     """sqrt((ℓ + 2)! / (ℓ - 2)!), by which ð² scales a harmonic."""
@@ -32,15 +34,16 @@ class PureWindow:
 
     A taper in the distance to the edge has kinks at corners, whose derivatives ring into the cut. This window is the
     mask's interior under a Gaussian, so it is band-limited and has fallen by four standard deviations at the edge.
-    `weights`, such as a function of the hits, multiply the interior before it is smoothed.
+    `weights`, such as a function of the hits, multiply the interior before it is smoothed. `edge_deg` sets the
+    interior's margin and the Gaussian's σ, for maps that have no power on the pixels' scale and so allow less of both.
     """
 
-    def __init__(self, mask: np.ndarray, weights: np.ndarray | None = None) -> None:
+    def __init__(self, mask: np.ndarray, weights: np.ndarray | None = None, edge_deg: Edge | None = None) -> None:
         nside = nside_of(mask)
-        interior, margin_deg = _interior(mask)
+        interior, margin_deg = _interior(mask, edge_deg[0] if edge_deg else None)
         if weights is not None:
             interior = interior * weights / weights[interior].max()
-        sigma_deg = margin_deg / 4
+        sigma_deg = edge_deg[1] if edge_deg else margin_deg / 4
         lmax = min(3 * nside - 1, math.ceil(6 / math.radians(sigma_deg)))
         smoothing = gaussian_beam(60 * sigma_deg * math.sqrt(8 * math.log(2)), lmax)
         self.alm = filter_alm(analysis(interior[None].astype(np.float64), lmax), smoothing)
@@ -69,7 +72,7 @@ class PureWindow:
         return pseudo_b + filter_alm(first, first_scale) - filter_alm(second, inverse)
 
 
-def _interior(mask: np.ndarray) -> tuple[np.ndarray, float]:
+def _interior(mask: np.ndarray, chosen_deg: float | None) -> tuple[np.ndarray, float]:
     """The pixels that lie a margin inside the mask, and that margin: the widest that keeps enough of the sky.
 
     A wide margin lowers the noise of pure B at low ℓ, and under eight pixels the window starts to alias.
@@ -77,7 +80,7 @@ def _interior(mask: np.ndarray) -> tuple[np.ndarray, float]:
     pixel_deg = _pixel_deg(mask)
     margins = {max(margin, 8 * pixel_deg) for margin in (3.0, 1.5, 0.75)}
     choices = [(margin, 0.5) for margin in sorted(margins, reverse=True)] + [(5 * pixel_deg, 0.0)]
-    for margin_deg, share in choices:
+    for margin_deg, share in [(chosen_deg, 0.0)] if chosen_deg else choices:
         interior = apodize(mask, min(margin_deg, 180)) > 0.9999
         if interior.sum() > share * mask.sum():
             return interior, margin_deg

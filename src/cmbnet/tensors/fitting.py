@@ -60,7 +60,7 @@ class Likelihood:
         for _ in range(_STEPS if np.isfinite(deviance) else 0):
             score, fisher = self.score_and_fisher(theta)
             step = np.zeros_like(theta)
-            step[free] = bounded_step(score[free], fisher[free, free], -theta[free])
+            step[free] = _bounded_step(score[free], fisher[free, free], -theta[free])
             if step @ score < _CONVERGED:
                 break
             for _ in range(_HALVINGS):
@@ -73,7 +73,7 @@ class Likelihood:
         return theta, deviance
 
 
-def bounded_step(score: np.ndarray, fisher: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+def _bounded_step(score: np.ndarray, fisher: np.ndarray, lowest: np.ndarray) -> np.ndarray:
     """The maximum of score · x - x · fisher · x / 2 for x ≥ `lowest`."""
     scale = np.sqrt(fisher.diagonal()) + 1e-150
     root = linalg.cholesky(fisher / np.outer(scale, scale) + 1e-9 * np.eye(scale.size))

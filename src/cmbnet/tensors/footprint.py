@@ -6,22 +6,23 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from cmbnet.errors import CmbnetError
+from cmbnet.sky.theory import Theory
+from cmbnet.spectra.weights import depth_weights
 from cmbnet.sphere.beams import gaussian_beam
 from cmbnet.sphere.masks import apodize
 from cmbnet.sphere.ordering import regrade
 from cmbnet.sphere.spectra_bins import Bins, Window
-from cmbnet.sphere.transforms import analysis, filter_alm, synthesis
+from cmbnet.sphere.transforms import filter_alm, synthesis
 from cmbnet.tensors import modes
 from cmbnet.tensors.modes import SPLIT, Modes, roll_off
 from cmbnet.tensors.pseudo import PseudoSpectra
-from cmbnet.tensors.theory import Theory
 
 NSIDE, LMAX = 64, 191
 """Tensor modes fade by ℓ = 150, so r is measured at this resolution whatever the maps' own."""
 BIN_WIDTH = 12
 _BEAM_ARCMIN = 40.0
-_TAPER_DEG = 3.0
-_NOISE_OVER_SIGNAL = 2.0  # at the mean depth. It only sets how much the shallow sky is weighted down
+_TAPER_DEG = 3.0  # of the largest modes
+_EDGE_DEG = (3.8, 1.2)  # of the window. With less, the fill of the cut leaks over 0.1% of lensing into BB
 _LEAST_SKY = 0.003
 
 
@@ -30,13 +31,13 @@ class Footprint:
 
     def __init__(self, kept: np.ndarray, variance: np.ndarray, taper: np.ndarray, lmin: int, lmax: int) -> None:
         self.kept, self.variance, self.taper, self.lmin, self.lmax = kept, variance, taper, lmin, lmax
-        self.weights = kept * depth_weights(variance, taper)
+        self.weights = kept * taper * depth_weights(variance)
         self.beam = gaussian_beam(_BEAM_ARCMIN, LMAX, spin=2) * roll_off(lmax + 12, min(lmax + 48, LMAX + 1), LMAX)
         """What the working maps have. It ends below the band limit, so that no E mode is aliased into B."""
         try:
-            self.window = Window(NSIDE, kept, 2, self.weights)
+            self.window = Window(NSIDE, kept, 2, self.weights, _EDGE_DEG)
         except CmbnetError:
-            raise CmbnetError("no part of the kept sky is 10° wide, as B modes need: give a wider mask") from None
+            raise CmbnetError("no part of the kept sky is 8° wide, as B modes need: give a wider mask") from None
         assert self.window.values is not None
         self.apodized = self.window.values
         if self.window.sky_fraction < _LEAST_SKY:
@@ -56,8 +57,12 @@ class Footprint:
 
     def spectra(self, weights: np.ndarray) -> PseudoSpectra:
         """The estimator from `SPLIT` up, for working maps, with further `weights` on the sky."""
-        bins = Bins(Window(NSIDE, self.kept, 2, self.weights * weights), self._edges)
+        bins = Bins(Window(NSIDE, self.kept, 2, self.weights * weights, _EDGE_DEG), self._edges)
         return PseudoSpectra(bins, self._edges, self._first, self.beam, self.variance)
+
+    def noisy(self, some: Modes) -> Modes:
+        """Their response to noise, whose variance may be uneven."""
+        return some if np.ptp(self.variance[self.kept]) < 1e-3 else some.modulated(self.variance)
 
     @cached_property
     def low(self) -> tuple[Modes, Modes]:
@@ -71,17 +76,3 @@ def _low_modes(weights: bytes, lmin: int) -> tuple[Modes, Modes]:
     """They take seconds, and every simulation of one survey has the same."""
     every = modes.cut_sky_modes(np.frombuffer(weights, np.float32))
     return every, modes.b_modes(every, Theory.planck_2018(LMAX).ee).between(lmin, SPLIT)
-
-
-def depth_weights(variance: np.ndarray, taper: np.ndarray) -> np.ndarray:
-    """The inverse of signal plus noise, times the user's taper."""
-    return taper / (1 + _NOISE_OVER_SIGNAL * variance)
-
-
-def smoothed(values: np.ndarray, kept: np.ndarray, fwhm_deg: float) -> np.ndarray:
-    """Local means of a map at `NSIDE` over the `kept` sky. Far from it they go to the mean of all of it."""
-    maps = np.stack([np.where(kept, values, 0), kept])[:, None].astype(float)
-    sums, share = synthesis(filter_alm(analysis(maps, LMAX), gaussian_beam(60 * fwhm_deg, LMAX)), NSIDE)[:, 0]
-    floor = 1e-2
-    means = (sums + floor * values[kept].mean()) / (share.clip(0) + floor)
-    return means.clip(values[kept].min(), values[kept].max())

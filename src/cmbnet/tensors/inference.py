@@ -8,10 +8,10 @@ from scipy import linalg
 from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import PchipInterpolator
 
-from cmbnet.tensors.fitting import Likelihood, bounded_step
+from cmbnet.tensors.fitting import Likelihood
 from cmbnet.tensors.measurement import LENSING, RESIDUALS, Measurement, R
 
-_START = np.array([0, 1, 0.2, 0.1])
+_START = np.array([0, 1, 0.1, 0.1, 0])
 _ROUNDS = 3
 _FARTHEST = 16.0  # in -2 ln L, where the profile ends
 _MOST_POINTS = 60
@@ -25,7 +25,7 @@ class Fit:
     likelihood: Likelihood
     theta: np.ndarray
     unbounded: np.ndarray
-    """The same with r free to be negative, so that its mean over skies is the true one."""
+    """The same with all free to be negative, so that their means over skies are the true ones."""
     sigma: np.ndarray
     """Each parameter's error with the others marginalised, from the likelihood's expected curvature."""
 
@@ -34,12 +34,9 @@ class Fit:
         """Below r = 0 the exact likelihood of a few modes is singular, so it is continued there as a Gaussian."""
         theta = likelihood.maximum(start)[0]
         score, fisher = likelihood.score_and_fisher(theta)
-        lowest = np.where(np.arange(theta.size) == R, -np.inf, -theta)
-        scale = np.sqrt(fisher.diagonal())
-        covariance = np.linalg.inv(fisher / np.outer(scale, scale) + 1e-9 * np.eye(scale.size))
-        return cls(
-            likelihood, theta, theta + bounded_step(score, fisher, lowest), np.sqrt(covariance.diagonal()) / scale
-        )
+        scale = np.outer(*2 * [np.sqrt(fisher.diagonal())])
+        covariance = np.linalg.inv(fisher / scale + 1e-9 * np.eye(theta.size)) / scale
+        return cls(likelihood, theta, theta + covariance @ score, np.sqrt(covariance.diagonal()))
 
     @property
     def r(self) -> float:
@@ -50,7 +47,7 @@ class Fit:
         return float(self.sigma[R])
 
     def without_residual(self) -> float:
-        """The r of a fit that has no Galactic residual."""
+        """The r of a fit that has no foreground residual."""
         held = self.likelihood.prior_precision.copy()
         held[RESIDUALS] = 1e12
         mean = np.where(np.arange(held.size) == LENSING, 1.0, 0)
@@ -86,9 +83,9 @@ class Fit:
         return float(chi2), max(misfit.size + len(runs) - round(fitted), 1)
 
 
-def fit(measurement: Measurement, lensing_sigma: float, residuals: np.ndarray | None) -> Fit:
+def fit(measurement: Measurement, lensing_sigma: float) -> Fit:
     """The maximum of the likelihood, with the bandpowers' errors taken from the sky that it finds."""
-    likelihood, theta = measurement.likelihood(lensing_sigma, residuals), _START
+    likelihood, theta = measurement.likelihood(lensing_sigma), _START
     for _ in range(_ROUNDS):
         theta = measurement.weighted_for(likelihood, theta).maximum(theta)[0]
     return Fit.of(measurement.weighted_for(likelihood, theta), theta)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from cmbnet.cleaners.protocol import Cleaner
 from cmbnet.errors import CmbnetError
 from cmbnet.inference import Model, load_model
@@ -13,7 +11,8 @@ from cmbnet.observations.sources import Maps, Units
 from cmbnet.prediction.inputs import Inputs, InstrumentSource, named_sets
 from cmbnet.sphere.masks import BUILT_IN
 from cmbnet.tensors.analysis import analyse
-from cmbnet.tensors.depth import Source, read_taper, variance_from_hits, variance_from_noise
+from cmbnet.tensors.depth import Source
+from cmbnet.tensors.given import Given
 from cmbnet.tensors.result import BModes
 from cmbnet.tensors.settings import Analysis
 
@@ -38,15 +37,19 @@ def bmodes(
     calibrate: bool = True,
     lmin: int = _DEFAULT.lmin,
     lensing_sigma: float = _DEFAULT.lensing_sigma,
-    recombine: bool = _DEFAULT.recombine,
+    recombine: bool | None = None,
     mask_shares: Sequence[float] = _DEFAULT.mask_shares,
 ) -> BModes:
     """E and B maps, EE and BB, and the tensor-to-scalar ratio r, from Q and U in an `instrument`'s bands.
 
     The maps and the cleaner are given as to `cmbnet.clean`. The two `halves`, whose noise is independent, are needed.
     `mask` may be apodized. `hits` weight the sky by its depth, which is otherwise measured from the halves. The maps
-    stay in their own `frame`, unless it is "galactic" or a trained `model` needs that. docs/bmodes.md has the rest.
+    stay in their own `frame`, unless it is "galactic" or a trained `model` needs that.
+
+    The large-scale B modes are recombined from the bands for r, unless a `method` or `model` is named: r is then that
+    cleaner's own. `recombine` decides otherwise. docs/bmodes.md has the rest.
     """
+    recombine = (model is None and method is None) if recombine is None else recombine
     options = {"lmin": lmin, "lensing_sigma": lensing_sigma, "recombine": recombine, "mask_shares": mask_shares}
     settings = Analysis.parse(options)
     if not len(halves):
@@ -58,17 +61,7 @@ def bmodes(
         maps, instrument, model=model, method=method, bands=bands, nside=nside, fields="QU", halves=halves, unit=unit,
         input_frame=input_frame, frame=frame or ("galactic" if isinstance(model, Model) else "native"),
     )  # fmt: skip
-    taper = read_taper(BUILT_IN if mask is None else mask, inputs.nside, inputs.frame)
-    variance = None if hits is None else variance_from_hits(hits, inputs.nside, inputs.frame)
-    inputs.masks += [taper > 0] if variance is None else [taper > 0, np.isfinite(variance)]
-    whole, (first, second) = inputs.read(pixel_window=pixel_window, calibrate=calibrate)
-    whole = whole.within(first.kept & second.kept)
-    if variance is None:
-        variance = variance_from_noise(first.maps - second.maps, whole.kept)
-        whole = whole.within(np.isfinite(variance))
-    splits = [half.within(whole.kept) for half in (first, second)]
-    result = analyse(
-        inputs.cleaner, whole, splits, variance=variance, taper=taper, settings=settings, calibrate=calibrate
-    )
-    given = [item for each in named_sets(maps, halves).values() for item in each] + [instrument, mask, hits]
-    return replace(result, inputs=tuple(str(item) for item in given if isinstance(item, str | Path)))
+    given = Given.read(inputs, mask, hits, pixel_window=pixel_window, calibrate=calibrate)
+    result = analyse(inputs.cleaner, given, settings, calibrate=calibrate)
+    named = [item for each in named_sets(maps, halves).values() for item in each] + [instrument, mask, hits]
+    return replace(result, inputs=tuple(str(item) for item in named if isinstance(item, str | Path)))

@@ -22,7 +22,7 @@ SPLIT = 26
 ELL = mode_numbers(LMAX)[0]
 _BASIS_LMAX = 31
 _LEAST_WEIGHT = 1e-3  # a combination of harmonics with less of its square inside the mask is lost in the cut
-_MOST_LEAKED_UK2 = 2e-6  # of E into any B mode: lensing's C_ℓ, and fifty times what a typical one gets
+_MOST_LEAKED_UK2 = 6e-6  # of E into any B mode: about what lensing, noise and residuals give it
 _BATCH = 64
 
 

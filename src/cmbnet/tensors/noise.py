@@ -7,31 +7,33 @@ from cmbnet.tensors.footprint import LMAX
 from cmbnet.tensors.modes import ELL, Modes
 from cmbnet.tensors.pseudo import PseudoSpectra
 
-_WHITE, _RED = (0, 2, 6), (-1, -2, -3)  # powers of ℓ. Removing the beams makes white noise rise
+_WHITE, _RED = (0, 2, 6, -0.5, -1), (-2, -3)
+"""Powers of ℓ. Removing the beams makes white noise rise, and subtracting the foregrounds' moments reddens it."""
 _EVIDENCE = 8.0  # the fall in -2 ln L that 1/f noise must bring
+_KNOWN_UK2 = 2e-6  # patterns whose known noise is above this tell little of the spectrum
 _ROUNDS = 8
 
 
 def noise_spectrum(
-    alm: np.ndarray, maps: np.ndarray, modes: Modes, noisy_modes: Modes, spectra: PseudoSpectra, variance: np.ndarray
+    measured: np.ndarray,
+    modes: Modes,
+    known: np.ndarray,
+    maps: np.ndarray,
+    spectra: PseudoSpectra,
+    variance: np.ndarray,
 ) -> np.ndarray:
-    """N_ℓ where the `variance` is one, from the coefficients and working `maps` of noise that is alike in E and B.
+    """N_ℓ where the `variance` is one, from the `measured` largest modes and the working `maps` of noise.
 
-    `noisy_modes` are the `modes` modulated by that variance.
+    It is that of B: subtracting foregrounds, which are stronger in E, puts more noise there. The `modes` are modulated
+    by that variance, and their noise has a `known` (mode, mode) covariance besides.
     """
     shapes = (np.arange(LMAX + 1).clip(1) / 50.0) ** np.array(_WHITE + _RED)[:, None]
     seen = spectra.windows[1, :, 1] * spectra.mean_of(variance)
     in_bins = 4 * seen.sum(axis=1) ** 2 / spectra.covariance(1, 0 * shapes[0], shapes[0]).diagonal()
-    in_modes = np.square(noisy_modes.response).sum(axis=1) @ shapes[:, ELL].T
-    # Turned by 45°, the noise's E modes are a second sample of its B modes.
-    turned_alm, turned_maps = (np.stack([-each[1], each[0]]) for each in (alm, maps))
-    power = np.concatenate(
-        [
-            np.square(modes.measure(np.stack([alm, turned_alm]))).mean(axis=0),
-            (spectra.dl(maps)[1] + spectra.dl(turned_maps)[1]) / 2,
-        ]
-    )
-    design, counts = np.vstack([in_modes, seen @ shapes.T]), 2 * np.r_[np.ones(len(modes)), in_bins]
+    apart = np.linalg.inv(np.eye(len(known)) + known / _KNOWN_UK2)
+    in_modes = apart**2 @ np.square(modes.response).sum(axis=1) @ shapes[:, ELL].T
+    power = np.r_[(apart @ measured) ** 2 - (apart @ known @ apart).diagonal(), spectra.dl(maps)[1]]
+    design, counts = np.vstack([in_modes, seen @ shapes.T]), np.r_[apart.diagonal(), in_bins]
     (white, plain), (red, better) = (_fit(power, design[:, :n], counts) for n in (len(_WHITE), len(shapes)))
     amplitudes = red if plain - better > _EVIDENCE else white
     return amplitudes @ shapes[: amplitudes.size]

@@ -1,35 +1,40 @@
 """The bands combined for r: for little foreground on the scales of tensor modes, and with known statistics.
 
 A map of least variance keeps foregrounds worth r ≈ 0.01, and weights that vary freely over the sky fit the CMB's few
-large-scale modes by chance. Here there are two steps, which between them fit only a few numbers to the CMB:
+large-scale modes by chance. Here there are three steps, which between them fit only a few numbers to the CMB:
 
-1. One set of weights all but nulls the foregrounds that the CMB-free channels show, and the moments of dust and
-   synchrotron (Chluba et al. 2017), which are often too faint to show. The moments bring most of the noise.
-2. Dust whose spectrum varies is still polarized along one direction in each pixel. So what the CMB-free channels hold
-   across that direction is noise, half of their noise, and it is subtracted again.
+1. One set of weights nulls dust and synchrotron. It leaves channels that hold neither them nor the CMB.
+2. Those channels show how the two spectra change over the sky, and so what the weights leave. That is subtracted.
+3. Whatever still follows one of these templates, in both halves, is subtracted too. This needs no spectrum.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
 
-from cmbnet.ilc.harmonic import covariance
 from cmbnet.instrument.bands import Instrument
 from cmbnet.instrument.responses import responses
-from cmbnet.sphere.transforms import analysis, filter_alm
+from cmbnet.rng import generator
+from cmbnet.spectra.weights import smoothed
+from cmbnet.sphere.transforms import alm_ell, analysis, filter_alm
 from cmbnet.tensors.footprint import LMAX, Footprint
+from cmbnet.tensors.moments import MomentFilter
 
 PIVOT = 40
 """The ℓ at which residuals are quoted."""
 _LMIN = 12
-_TILT = -1.0  # of each mode's weight in the fit: foregrounds are better seen on large scales
-_MODES_PER_AVERSION = 220.0
+_TILT = -0.5  # of each mode's weight in the fits: foregrounds are better seen on large scales
+_SLOPES = (-2.4, -2.8)  # of dust's and synchrotron's C_ℓ
+_RESIDUAL_SLOPES, _KNEE = (-1.7, -1.7, 0.0), 4.0  # of what is left of them and of sources, which flattens below this ℓ
+_MOMENTS = ("dust_beta", "dust_temperature", "dust_beta", "synchrotron_beta")
+"""The third is polarized at 45° to the dust, as a second cloud along the line of sight may be."""
+_TYPICAL_RMS, _GROUPS = np.array([0.05, 0.05, 0.02, 0.1]), np.array([0, 0, 1, 2])  # a group is measured as one
+_LEAST_RMS = np.array([0.02, 0.04, 0.0, 0.04])
+_MODES_PER_AVERSION = 800.0
 _DETECTION = 1.5  # times the largest eigenvalue that noise alone tends to give
-_TYPICAL = ({"dust": 1.0, "dust_beta": 0.1, "dust_temperature": 0.1}, {"synchrotron": 1.0, "synchrotron_beta": 0.15})
-"""The rms that each spectrum is taken to have, per unit of dust and of synchrotron."""
-_FOREGROUND_SLOPE = -2.4
-_SOFTENING = 0.03  # dust's direction is half trusted where its power is this share of the median
+_PATTERN_DEG = 5.0
+_BRIGHTEST = 30.0  # times the median power of dust: brighter sky isn't trusted more
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,106 +49,186 @@ class Split:
         """From those of the halves."""
         return cls((first + second) / 2, (first - second) / 2)
 
+    @property
+    def halves(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.total + self.noise, self.total - self.noise
+
     def mixed(self, weights: np.ndarray) -> Split:
         """Combinations of the first axis."""
-        return Split(*(np.tensordot(weights.astype(np.float32), alm, 1) for alm in (self.total, self.noise)))
+        return Split(_mixed(weights, self.total), _mixed(weights, self.noise))
 
 
 class Recombination:
-    """Weights that are fitted to the `bands` inside a footprint. `apply` is linear, and keeps the CMB as it is."""
+    """A combination that is fitted to the `bands` inside a footprint. It keeps the CMB exactly as it is."""
 
-    tracers: np.ndarray
-    """(dust or synchrotron, E or B, alm): each nearly free of the other and of the CMB."""
-    weights: np.ndarray
-    """(band,): those of the first step."""
-    detected: int
-    """How many foregrounds the CMB-free channels show."""
+    cmb: Split
+    """Those bands, combined."""
+    tracers: Split
+    """(dust or synchrotron, E or B, alm): each free of the other and of the CMB."""
+    brightness: list[np.ndarray]
+    """The local power of dust and of synchrotron, whose means in the footprint's window are one."""
     expected_residuals: np.ndarray
-    """The C_ℓ in µK² at `PIVOT` that dust and synchrotron would leave, were their moments typical."""
-    noise_pattern: np.ndarray
-    """(Q or U, Q or U, pixel): the result's relative noise at even depth, which is more along dust's direction."""
+    """The C_ℓ in µK² at `PIVOT` that is left of simulated dust and synchrotron, whose spectra vary as these do."""
+    source_ratio: float
+    """A radio source's flux in the result over that in synchrotron's tracer."""
+    largest_noise: np.ndarray
+    """(pattern, E or B, alm): see `MomentFilter.largest_noise`."""
+    doubtful: np.ndarray
+    """(template, E or B, alm): what the third step took out. It may not hold for scales larger than were fitted."""
 
     def __init__(self, bands: Split, instrument: Instrument, footprint: Footprint) -> None:
         self._footprint, self._white_share = footprint, _white_share(instrument)
         ell = np.arange(footprint.lmax + 1)
-        scale = ell.clip(1) / PIVOT
-        self._fit_weight = (ell >= max(_LMIN, footprint.lmin)) * scale**_TILT * self._white_share[ell] ** 2
+        weight = (ell >= max(_LMIN, footprint.lmin)) * (ell.clip(1) / PIVOT) ** _TILT * self._white_share[ell] ** 2
         count = (2 * ell + 1) * footprint.window.sky_fraction
-        modes = (count @ self._fit_weight) ** 2 / (count @ self._fit_weight**2)
+        self._modes = (count @ weight) ** 2 / (count @ weight**2)
+        self._fit_weight = weight / (weight * (2 * ell + 1) @ footprint.beam[ell] ** 2) / np.mean(footprint.apodized**2)
         # Noise averages down with the number of modes and a foreground doesn't, so more sky means more nulling.
         aversion = 1 + count[: 2 * PIVOT].sum() / _MODES_PER_AVERSION
 
-        total, noise = self._sums(bands.total), self._sums(bands.noise)
-        noise += np.diag(1e-6 * noise.diagonal() + 1e-12 * total.diagonal())
-        channels, tracing = _channels(noise), _tracer_weights(instrument, noise)
-        self.tracers = bands.mixed(tracing).total
-        foreground = channels @ (total - noise) @ channels.T
-        powers, axes = linalg.eigh(foreground[1:, 1:])
-        seen = powers > _DETECTION * 2 * np.sqrt(2 * len(powers) / modes)
-        self.detected = int(seen.sum())
-        shown = (foreground[:, 1:] @ axes[:, seen] / np.sqrt(powers[seen])).T
-        amplitudes = np.sqrt((tracing @ (total - noise) @ tracing.T).diagonal().clip(0))
-        typical = [
-            amplitude * np.c_[list(rms.values())] * responses(instrument, list(rms)) @ channels.T
-            for amplitude, rms in zip(amplitudes, _TYPICAL, strict=True)
-        ]
-        # The brightest foregrounds need no guess, and a wrong one would cost noise.
-        spectra = np.vstack([shown, *(each[int(self.detected > i) :] for i, each in enumerate(typical))])
-        model = aversion * spectra.T @ spectra
-        free = np.linalg.solve(model[1:, 1:] + np.eye(len(powers)), model[1:, 0])
-        self.weights = channels[0] - free @ channels[1:]
+        signal, noise = self._covariances(bands)
+        noise += np.diag(1e-6 * noise.diagonal() + 1e-12 * np.abs(signal.diagonal()))
+        spectra = _spectra(instrument, signal, noise)
+        self._weights, free = _separation(spectra, noise)
+        self.tracers, radio = bands.mixed(self._weights[1:]), self._weights @ responses(instrument, ["radio"])[0]
+        self.source_ratio = float(radio[0] / radio[2])
+        powers, noises = ((self._weights @ each @ self._weights.T).diagonal()[1:] for each in (signal, noise))
+        filters = np.stack(list(map(_wiener, powers, 2 * noises, _SLOPES, strict=True)))
+        in_halves = footprint.maps(filter_alm(np.stack(self.tracers.halves), filters[:, None]))
+        foregrounds = in_halves.mean(axis=0)
+        local = (smoothed(np.square(each).sum(axis=0) + 1e-30, footprint.kept, _PATTERN_DEG) for each in foregrounds)
+        self.brightness = [power / np.average(power, weights=footprint.apodized**2) for power in local]
 
-        dust_left, synchrotron_left, shown_left = (
-            np.square(each @ np.append(1, -free)).sum() for each in (typical[0][1:], typical[1][1:], shown)
-        )
-        unit = (self._fit_weight * (2 * ell + 1) * footprint.beam[ell] ** 2) @ scale**_FOREGROUND_SLOPE
-        unit *= np.mean(np.square(footprint.apodized))
-        self.expected_residuals = np.array([dust_left + shown_left, synchrotron_left]) / unit
-        candidates = linalg.orth(np.column_stack([axes[:, seen], free]), rcond=1e-6).T @ channels[1:]
-        self._fit_across(bands, candidates, noise, aversion)
+        moments = responses(instrument, _MOMENTS)
+        seen = moments @ free.T
+        self._projection = seen @ free
+        likely = self._likely_filter(bands, foregrounds, seen @ seen.T)
+        self._filter = replace(likely, aversion=aversion)
+        powers, axes = linalg.eigh(free @ signal @ free.T)
+        self._plain = np.vstack([self._weights, axes[:, powers > self._threshold(len(powers))].T @ free])
+        self._amounts = np.r_[1, np.zeros(len(self._plain) - 1), -moments @ self._weights[0]]
+        drawn = self._unsmoothed(likely.drawn(generator(0, "bmodes/moments")))
+        left = [self.apply(_mixed(moments[part].T, drawn[part])) for part in (slice(-1), slice(-1, None))]
+        self.expected_residuals = self._mean_cl(np.stack(left)).diagonal() / self._mean_of(residual_shapes()[:2])
+
+        # Each half has its own carriers. Shared ones would bring noise to both, which is worth up to r = ±0.001.
+        own_filters = (replace(self._filter, carriers=_carriers(*each)) for each in in_halves)
+        parts = Split.of(*map(self._parts, bands.halves, own_filters, strict=True))
+        still_there, in_noise = self._still_there(parts, aversion)
+        self._amounts[1:] -= still_there
+        cmb = parts.mixed(self._amounts)
+        self.cmb = Split(cmb.total, cmb.noise - _mixed(in_noise, parts.total[1:]))
+        self.largest_noise = self._unsmoothed(self._filter.largest_noise(self._amounts[-len(moments) :]))
+        self.doubtful = parts.total[1:] * still_there[:, None, None].astype(np.float32)
 
     def apply(self, alm: np.ndarray) -> np.ndarray:
-        """(E or B, alm) from (band, E or B, alm)."""
-        first, second = np.tensordot(np.stack([self.weights, self._across_weights]).astype(np.float32), alm, 1)
-        return first - self._across(second)
+        """(E or B, alm) from other (band, E or B, alm). It is linear, to the filter's precision."""
+        return _mixed(self._amounts, self._parts(alm, self._filter))
 
-    def _fit_across(self, bands: Split, candidates: np.ndarray, noise: np.ndarray, aversion: float) -> None:
-        """The combination of CMB-free `candidates` whose part across the dust best explains the noise."""
-        dust, kept = self._footprint.maps(self.tracers[0]), self._footprint.kept
-        power = np.square(dust).sum(axis=0)
-        self._along = dust[:, None] * dust / (power + _SOFTENING * np.median(power[kept]) + 1e-30)
-        self._across_weights = np.zeros(len(noise))
-        if len(candidates):
-            mixed = bands.mixed(candidates)
-            sums = self._sums(np.concatenate([bands.mixed(self.weights[None]).noise, self._across(mixed.noise)]))
-            excess, axes = linalg.eigh(self._sums(self._across(mixed.total)) - sums[1:, 1:])
-            foreground = aversion * axes * excess.clip(0) @ axes.T
-            self._across_weights = np.linalg.solve(sums[1:, 1:] + foreground, sums[1:, 0]) @ candidates
-        both = np.stack([self.weights, self._across_weights * self._white_share[_LMIN]])
-        (own, shared), (_, other) = both @ noise @ both.T
-        across = np.eye(2)[..., None] - self._along
-        pattern = own * np.eye(2)[..., None] - 2 * shared * across + other * np.einsum("ijp,jkp->ikp", across, across)
-        self.noise_pattern = 2 * pattern / np.trace(pattern)[kept].mean()
+    def _likely_filter(self, bands: Split, foregrounds: np.ndarray, overlaps: np.ndarray) -> MomentFilter:
+        """The filter of `_MOMENTS` whose priors are as wide as the bands show them to be."""
+        footprint, power = self._footprint, np.square(foregrounds[0]).sum(axis=0) + 1e-30
+        weights = footprint.kept * footprint.taper / footprint.variance
+        weights = weights / (1 + power / (_BRIGHTEST * np.median(power[footprint.kept])))
+        typical = MomentFilter(_carriers(*foregrounds), overlaps, weights.astype(np.float32), _TYPICAL_RMS)
+        found = typical.measured(self._projected(bands.total), self._projected(bands.noise), _GROUPS)
+        return replace(found, rms=np.hypot(found.rms, _LEAST_RMS))
 
-    def _across(self, alm: np.ndarray) -> np.ndarray:
-        """The part of (..., E or B, alm) that is polarized across the dust. It mixes scales, so 1/f is kept out."""
-        alm, beam = filter_alm(alm, self._white_share), self._footprint.beam
-        along = analysis(np.einsum("ijp,...jp->...ip", self._along, self._footprint.maps(alm)), LMAX)
-        return alm - filter_alm(along, beam / (beam**2 + 1e-3))
+    def _projected(self, alm: np.ndarray) -> np.ndarray:
+        """The filter mixes scales, so 1/f noise is kept out of it."""
+        return self._footprint.maps(filter_alm(_mixed(self._projection, alm), self._white_share))
 
-    def _sums(self, alm: np.ndarray) -> np.ndarray:
-        """(field, field): the weighted sums of products of the fields' pure B modes."""
-        footprint = self._footprint
-        pure = np.stack([footprint.window.alm(maps, footprint.lmax)[1:] for maps in footprint.maps(alm)])
-        return np.tensordot(self._fit_weight, covariance(pure[0], pure[1:])[0], 1)
+    def _parts(self, alm: np.ndarray, moments: MomentFilter) -> np.ndarray:
+        """(part, E or B, alm): the first step's CMB, then the templates that are free of it."""
+        return np.concatenate([_mixed(self._plain, alm), self._unsmoothed(moments(self._projected(alm)))])
+
+    def _unsmoothed(self, maps: np.ndarray) -> np.ndarray:
+        """The coefficients of working maps."""
+        beam = self._footprint.beam
+        return filter_alm(analysis(maps, LMAX), beam / (beam**2 + 1e-3))
+
+    def _still_there(self, parts: Split, aversion: float) -> tuple[np.ndarray, np.ndarray]:
+        """(template,): how much of each the second step leaves, in those combinations that hold more than noise.
+
+        The filter's noise looks like the templates too, so the fit takes some of it out of the halves' mean. Their
+        difference must lose as much, which is the second result, or their cross-spectrum would be too low.
+        """
+        size = len(parts.total)
+        both = self._mean_cl(np.concatenate([parts.total, parts.noise]))
+        noise, by_chance = both[size:, size:], both[size:, :size]
+        signal = both[:size, :size] - noise
+        scale = 1 / np.sqrt(noise.diagonal()[1:] + 1e-9 * np.abs(signal.diagonal()[1:]) + 1e-100)
+        scaled = [each[1:, 1:] * np.outer(scale, scale) for each in (signal, noise)]
+        powers, axes = linalg.eigh(scaled[0], scaled[1] + 1e-3 * np.eye(scale.size))
+        seen = powers > self._threshold(powers.size)
+        axes = axes[:, seen] * scale[:, None]
+        inverse = axes / (aversion * powers[seen] + 1) @ axes.T
+        found, false = (
+            self._amounts @ each[:, 1:] @ inverse for each in (aversion * signal + noise, aversion * by_chance)
+        )
+        return found, false
+
+    def _threshold(self, count: int) -> float:
+        """The power over the noise's above which one of so many fields holds a foreground."""
+        return _DETECTION * 2 * np.sqrt(2 * count / self._modes)
+
+    def _covariances(self, fields: Split) -> tuple[np.ndarray, np.ndarray]:
+        """The `_mean_cl` that the halves share, and that of the noise in their mean."""
+        noise = self._mean_cl(fields.noise)
+        return self._mean_cl(fields.total) - noise, noise
+
+    def _mean_cl(self, alm: np.ndarray) -> np.ndarray:
+        """(field, field): the cross-spectra of the fields' pure B modes, averaged over ℓ."""
+        footprint, ell = self._footprint, alm_ell(self._footprint.lmax)
+        root = np.sqrt(self._fit_weight[ell] * np.where(np.arange(ell.size) > footprint.lmax, 2, 1))
+        pure = np.stack([footprint.window.alm(maps, footprint.lmax)[1] for maps in footprint.maps(alm)]) * root
+        return pure.view(float) @ pure.view(float).T
+
+    def _mean_of(self, cl: np.ndarray) -> np.ndarray:
+        """What `_mean_cl` gives for fields with these (..., ℓ) spectra."""
+        ell = np.arange(self._fit_weight.size)
+        weight = self._fit_weight * (2 * ell + 1) * self._footprint.beam[ell] ** 2
+        return cl[..., ell] @ weight / weight.sum()
 
 
-def _tracer_weights(instrument: Instrument, noise: np.ndarray) -> np.ndarray:
-    """(dust or synchrotron, band): the least noise at a unit response to one, and none to the other or the CMB."""
-    spectra = np.vstack([np.ones(len(noise)), responses(instrument, ["dust", "synchrotron", "dust_beta"])])
+def residual_shapes() -> np.ndarray:
+    """(dust, synchrotron or sources, ℓ): the C_ℓ of what is left of each, which is one at `PIVOT`."""
+    return (np.hypot(np.arange(LMAX + 1), _KNEE) / np.hypot(PIVOT, _KNEE)) ** np.c_[list(_RESIDUAL_SLOPES)]
+
+
+def _carriers(dust: np.ndarray, synchrotron: np.ndarray) -> np.ndarray:
+    """Those of `_MOMENTS`."""
+    return np.stack([dust, dust, [-dust[1], dust[0]], synchrotron])
+
+
+def _mixed(weights: np.ndarray, alm: np.ndarray) -> np.ndarray:
+    return np.tensordot(weights.astype(np.float32), alm, 1)
+
+
+def _separation(spectra: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights of least noise for each of the spectra, with no response to the others; and the channels that are left.
+
+    Those have unit noise, which is independent of each other's and of the weighted sums'.
+    """
     whiten = np.linalg.inv(np.linalg.cholesky(noise))
-    dust, synchrotron = (np.linalg.pinv(whiten @ spectra[:count].T) @ whiten for count in (3, 3 + (len(noise) > 4)))
-    return np.stack([dust[1], synchrotron[2]])
+    white = spectra @ whiten.T
+    norms = np.linalg.norm(white, axis=1, keepdims=True)
+    return np.linalg.pinv(white / norms).T / norms @ whiten, linalg.null_space(white / norms).T @ whiten
+
+
+def _spectra(instrument: Instrument, signal: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """(CMB, dust or synchrotron, band). Dust's is as the bands show it, errors of gain included, if it is bright."""
+    spectra = np.vstack([np.ones(len(noise)), responses(instrument, ["dust", "synchrotron"])])
+    tracer = _separation(spectra, noise)[0][1]
+    if (power := tracer @ signal @ tracer) > tracer @ noise @ tracer:
+        spectra[1] = signal @ tracer / power
+    return spectra
+
+
+def _wiener(power: float, noise: float, slope: float) -> np.ndarray:
+    """(ℓ,): the filter for a power law in white noise, which have these C_ℓ near `PIVOT`."""
+    cl = max(power, 0.01 * noise) * (np.arange(LMAX + 1).clip(1) / PIVOT) ** slope
+    return cl / (cl + noise)
 
 
 def _white_share(instrument: Instrument) -> np.ndarray:
@@ -151,10 +236,3 @@ def _white_share(instrument: Instrument) -> np.ndarray:
     ell = np.arange(LMAX + 1).clip(1)
     excess = [(band.ell_knee / ell) ** band.alpha for band in instrument.bands]
     return 1 / (1 + np.average(excess, axis=0, weights=instrument.depths_uk_arcmin(spin=2) ** -2.0))
-
-
-def _channels(noise: np.ndarray) -> np.ndarray:
-    """(channel, band): the CMB with the least noise, then CMB-free channels whose noise is independent and one."""
-    whiten = np.linalg.inv(np.linalg.cholesky(noise))
-    cmb = whiten.sum(axis=1)
-    return np.vstack([cmb / (cmb @ cmb), linalg.null_space(cmb[None]).T]) @ whiten

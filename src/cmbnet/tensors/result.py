@@ -16,14 +16,13 @@ from cmbnet.io.atomic import write_json
 from cmbnet.io.results import writing
 from cmbnet.observations import Observations
 from cmbnet.resources import describe_cpu
+from cmbnet.sky.theory import Theory
 from cmbnet.sphere.fits import write_map
 from cmbnet.sphere.transforms import nside_of
 from cmbnet.tensors.bandpowers import Bandpowers
-from cmbnet.tensors.measurement import Measurement
 from cmbnet.tensors.sacc_file import write_sacc
 from cmbnet.tensors.scalar_maps import e_and_b
 from cmbnet.tensors.settings import Analysis
-from cmbnet.tensors.theory import Theory
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,7 +52,7 @@ class BModes:
     r_upper_95: float
     """For a flat prior on r ≥ 0."""
     r_without_residual: float
-    """What the fit gives if the Galaxy is taken to leave nothing."""
+    """What the fit gives if foregrounds are taken to leave nothing."""
     profile: tuple[np.ndarray, np.ndarray]
     """Values of r ≥ 0, and -2 ln L at each, less its least."""
     chi2: float
@@ -65,7 +64,7 @@ class BModes:
     ee: Bandpowers
     bb: Bandpowers
     residual: np.ndarray
-    """The fitted Galactic residual in those first bins of `bb` that r comes from, as D_ℓ. It is not subtracted."""
+    """The fitted foreground residual in those first bins of `bb` that r comes from, as D_ℓ. It is not subtracted."""
     cleaner_bb: Bandpowers
     """That of the cleaner's own halves, to compare."""
     theory: Theory
@@ -83,7 +82,6 @@ class BModes:
     calibration: Calibration
     apply: Callable[[Observations], np.ndarray]
     """Cleans other maps of the same bands alike, linearly."""
-    measurement: Measurement
     inputs: tuple[str, ...] = ()
 
     @property

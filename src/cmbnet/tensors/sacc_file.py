@@ -12,7 +12,7 @@ TRACER = "cmb"
 
 
 def write_sacc(path: Path, ee: Bandpowers, bb: Bandpowers, residual: np.ndarray, metadata: Mapping[str, str]) -> None:
-    """As C_ℓ in µK², which SACC's `cl_ee` and `cl_bb` are. Each BB point's `residual` tag is the fitted Galaxy's."""
+    """As C_ℓ in µK², which SACC's `cl_ee` and `cl_bb` are. Each BB point's `residual` tag is the foregrounds' part."""
     import sacc
 
     file, covariances = sacc.Sacc(), []

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cmbnet.errors import CmbnetError
+from cmbnet.sky.theory import Theory
 from cmbnet.spectra.dl import FAINTEST_BEAM
 from cmbnet.sphere.spectra import SpectrumEstimator
 from cmbnet.sphere.transforms import nside_of
@@ -17,7 +18,6 @@ from cmbnet.tensors.modes import SPLIT
 from cmbnet.tensors.pseudo import PseudoSpectra
 from cmbnet.tensors.qml import Qml, qml_edges
 from cmbnet.tensors.recombination import Split
-from cmbnet.tensors.theory import Theory
 
 _UNALIASED_NSIDES = 1.75
 _MOST_BINS = 40
@@ -36,11 +36,11 @@ class LargeScales:
 
         def cross(first: np.ndarray, second: np.ndarray, field: int) -> Bandpowers:
             dl = spectra.dl(first[0], second[0]) - spectra.dl(first[1], second[1])
-            return spectra.bandpowers(field, dl, signals, measurement.noise_cl)
+            return spectra.bandpowers(field, dl, signals, measurement.window_noises[0])
 
         self.ee, self.bb, self.cleaner_bb = [cross(own, others, 0)], [cross(own, own, 1)], cross(others, others, 1)
         self.residual = self.bb[0].expected(fit.theta[RESIDUALS] @ measurement.shapes(spectra)[RESIDUALS])
-        """(bin,): the fitted Galactic residual in each of `bb`."""
+        """(bin,): the fitted foreground residual in each of `bb`."""
         if (edges := qml_edges(measurement.modes, footprint.lmin)).size > 1 and footprint.lmin < SPLIT:
             self._add_qml(measurement, fit, other, edges, signals)
 
@@ -55,7 +55,7 @@ class LargeScales:
         residual = np.tensordot(fit.theta[RESIDUALS], fit.likelihood.parts[RESIDUALS], 1)
         self.residual = np.append(qml.mean(residual), self.residual)
 
-        noisy = every if np.ptp(footprint.variance) < 1e-3 else every.modulated(footprint.variance)
+        noisy = footprint.noisy(every)
         qml = Qml(every, 0, edges, every.covariance(*signals) + offsets(every), noisy.covariance(noise_cl, noise_cl))
         first, second = (every.measure(np.stack([each.total, each.noise])) for each in (cmb, other))
         self.ee.insert(0, qml.bandpowers(qml.power(first[0], second[0]) - qml.power(first[1], second[1]), signals))
