@@ -113,7 +113,12 @@ def test_polarization_from_halves_alone(folder, tmp_path):
         maps = zip(FWHM, band_maps(seed=half), strict=True)
         halves.append(",".join(str(made.write_planck(tmp_path / f"{half}_{ghz}.fits", m, ghz)) for ghz, m in maps))
     options = ("fields=QU", "maps=[]", f"halves=[[{halves[0]}],[{halves[1]}]]", "pixel_window=false")
-    curves = command(folder, tmp_path / "out", *options)["spectra"]["dl_uk2"]
+    found = command(folder, tmp_path / "out", *options)["spectra"]
+    curves, ell = found["dl_uk2"], np.array(found["ell"][10:55])
+    # With next to no noise, the error is the cosmic variance of the whole sky.
+    errors = np.array(found["error_uk2"]["nulled_cross"]["EE"][10:55])
+    assert np.mean(errors / np.sqrt(2 / (2 * ell + 1))) == pytest.approx(10, rel=0.1)
+    assert found["theory_dl_uk2"]["EE"][0] == pytest.approx(0.031, rel=0.02)
     for cross in (curves["cross"], curves["nulled_cross"]):
         assert np.mean(cross["EE"][10:55]) == pytest.approx(10, rel=0.1)
         assert np.mean(cross["BB"][10:55]) == pytest.approx(2.5, rel=0.1)
@@ -129,6 +134,8 @@ def test_the_cross_spectrum_has_no_noise_bias(toy):
     auto, cross, noise = (powers.curves[name][0, high].mean() for name in ("auto", "cross", "noise"))
     assert auto > 1.5 * cross and cross == pytest.approx(1000, rel=0.15)
     assert auto - noise == pytest.approx(cross, rel=0.01)
+    pulls = (powers.curves["cross"] - 1000)[0, 8:60] / powers.errors["cross"][0, 8:60]
+    assert pulls.std() == pytest.approx(1, abs=0.25)
 
 
 def test_spectra_undo_the_pixel_window(toy):

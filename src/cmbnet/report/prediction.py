@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cmbnet.metrics.spectra import broad_bins
-from cmbnet.prediction import Comparison, Prediction, Spectra
+from cmbnet.prediction import Comparison, Prediction
 from cmbnet.prediction.components import COMPONENTS
 from cmbnet.prediction.job import Findings
 from cmbnet.report.canvas import MUTED, chart, legend, line_style, logarithmic
 from cmbnet.report.maps import Panel, colour_limit, cutouts, sky_maps
 from cmbnet.report.page import Page
+from cmbnet.report.prediction_spectra import spectra_figure
 from cmbnet.report.prediction_summary import calibration_table, caveat, difference_table, key_figures
 from cmbnet.report.prediction_weights import dl_label, weights_section
 from cmbnet.report.text import Cell
@@ -20,13 +20,6 @@ from cmbnet.resources import describe_cpu
 from cmbnet.sphere.fits.cards import FRAME_NAMES
 from cmbnet.sphere.transforms import nside_of
 from cmbnet.units import pixel_arcmin
-
-_CURVES = {
-    "auto": "cleaned map, noise included",
-    "cross": "half 1 × half 2",
-    "noise": "noise, from the halves",
-    "nulled_cross": "each half × the other, foregrounds nulled",
-}
 
 
 def prediction_page(findings: Findings) -> Page:
@@ -40,7 +33,11 @@ def prediction_page(findings: Findings) -> Page:
         )
         if "cross" not in spectra.curves:
             page.text("This spectrum includes the noise. Half-mission maps, given as halves=, remove that bias.")
-        page.figure("spectra", _spectra_figure(spectra, dl_label(prediction)))
+        page.figure(
+            "spectra",
+            spectra_figure(spectra, dl_label(prediction)),
+            "The errors are 1σ, from the sky's own variance and the noise. Open points are negative.",
+        )
     for part, own, comparison, response in zip(
         prediction.parts,
         (metrics, metrics.get("polarization", {})),
@@ -176,24 +173,5 @@ def _comparison(page: Page, part: Prediction, comparison: Comparison, metrics: M
     if comparison.spectra:
         caption = f"On {comparison.spectra.sky_fraction:.1%} of the sky, corrected for the mask and the beam."
         page.figure(
-            "reference_spectra" + "_QU" * bool(suffix), _spectra_figure(comparison.spectra, dl_label(part)), caption
+            "reference_spectra" + "_QU" * bool(suffix), spectra_figure(comparison.spectra, dl_label(part)), caption
         )
-
-
-def _spectra_figure(spectra: Spectra, label: str) -> Figure:
-    """A row for each of TT, EE, BB and TE: linear axes for the peaks, and logarithmic ones for what lies far below."""
-    figure, grid = chart(len(spectra.names), 2, height=3.6 * len(spectra.names))
-    average = broad_bins(spectra.ell, width=max(round(spectra.ell[-1] / 60), 1), growth=0.2)
-    ell = average @ spectra.ell
-    for index, (name, (linear, log)) in enumerate(zip(spectra.names, grid, strict=True)):
-        for order, (key, curve) in enumerate(spectra.curves.items()):
-            power = average @ curve[index]
-            style = {"label": _CURVES.get(key, key), "linewidth": 1.3, "linestyle": "--" if order == 1 else "-"}
-            style["marker"] = "o" if len(ell) < 4 else ""
-            linear.plot(ell, power, **style)
-            log.plot(ell, np.abs(power) if name == "TE" else np.where(power > 0, power, np.nan), **style)
-        logarithmic(log, "xy" if any((curve[index] > 0).any() for curve in spectra.curves.values()) else "x")
-        linear.set(xlabel="ℓ", ylabel=f"{name}: {label}")
-        log.set(xlabel="ℓ", ylabel="|TE|" * (name == "TE"))
-    grid[0, 0].legend(frameon=False, fontsize=9)
-    return figure
