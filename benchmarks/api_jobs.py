@@ -19,7 +19,7 @@ from cmbnet.training import fit
 from cmbnet.training.module import Separator
 
 DATA = Path("data")
-_LONG_SECONDS = 2
+_LONG_SECONDS = 1
 
 
 def _warm(function, *arguments, **options):

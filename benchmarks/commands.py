@@ -10,10 +10,15 @@ import argparse
 import contextlib
 import importlib
 import itertools
+import os
+import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
 from pathlib import Path
 
-from measure import alone, command
+from measure import Cost, command
 
 from cmbnet.resources import describe_cpu
 
@@ -21,16 +26,25 @@ INSTRUMENTS = {4: "planck", 15: "litebird"}
 PARTS = ("start", "simulate", "train", "predict", "components", "weights", "analyses", "load")
 
 
-def _job(name, *arguments):
-    return getattr(importlib.import_module("api_jobs"), name)(*arguments)
+def _job(folder, name, *arguments):
+    os.chdir(folder)
+    with contextlib.redirect_stdout(sys.stderr):  # training's progress
+        return getattr(importlib.import_module("api_jobs"), name)(*arguments)
+
+
+@cache
+def _worker():
+    return ProcessPoolExecutor(1, mp_context=get_context("spawn"))
 
 
 def api(name, *arguments):
-    return alone(_job, name, *arguments)[0]
+    """What one of api_jobs.py returns. They share a process, whose memory isn't counted against the commands."""
+    return _worker().submit(_job, Path.cwd(), name, *arguments).result()
 
 
 def row(label, by_command, by_api=None):
-    print(f"  {label:<40}{by_command}   {by_api or ''}", flush=True)
+    beside = f"{by_api.seconds:7.2f} s {by_api.cpu_seconds:7.2f} CPU s" if isinstance(by_api, Cost) else by_api or ""
+    print(f"  {label:<40}{by_command}   {beside}", flush=True)
 
 
 def start():
