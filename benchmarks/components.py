@@ -1,8 +1,8 @@
 """The errors of the components other than the CMB. docs/components.md is from here.
 
-    python benchmarks/components.py y FOLDER [--no-peer]    (Planck's nine band_*.fits, and the true y.fits)
-    python benchmarks/components.py dust SKY_DATA           (real maps: the dust map against 857 GHz, which is left out)
-    python benchmarks/components.py simulated [--skies 6]   (sky=random, at Nside 128 with beams four times Planck's)
+python benchmarks/components.py y FOLDER [--no-peer]    (Planck's nine band_*.fits, and the true y.fits)
+python benchmarks/components.py dust SKY_DATA           (real maps: the dust map against 857 GHz, which is left out)
+python benchmarks/components.py simulated [--skies 6]   (sky=random, at Nside 128 with beams four times Planck's)
 """
 
 import argparse
@@ -48,7 +48,11 @@ def compton_y(folder, *, peer):
         found["BROOM"] = broom_nilc(maps[:, 0], effective, widths, NINE.target_fwhm_arcmin, "tsz") / (1e6 * T_CMB_K)
     regions = np.ones_like(high), high
     rows = [
-        [name, *(f"{slope(y, truth, each):.4f}" for each in regions), *(1e12 * mse(y - truth, each) for each in regions)]
+        [
+            name,
+            *(f"{slope(y, truth, each):.4f}" for each in regions),
+            *(1e12 * mse(y - truth, each) for each in regions),
+        ]
         for name, y in found.items()
     ]
     print(columns(["y", "response: full sky", "|b| > 20°", "MSE, 1e-12: full sky", "|b| > 20°"], rows))
@@ -79,7 +83,9 @@ def simulated(count, nside=128):
     errors = {}
     for fields, instrument in (("T", nine), ("QU", nine.select(nine.names[:7]))):
         skies = {"train": 1, "val": 1, "test": max(count, 2)}
-        survey = Survey(instrument=instrument, nside=nside, fields=fields, skies=skies, seed=1, noise={"kind": "instrument"})
+        survey = Survey(
+            instrument=instrument, nside=nside, fields=fields, skies=skies, seed=1, noise={"kind": "instrument"}
+        )
         simulator, noise = Simulator(survey), open_noise(survey, None)
         for index in range(count):
             sky, cmb = simulator.simulate("test", index)
@@ -88,7 +94,10 @@ def simulated(count, nside=128):
                 if not (parts := [part for part in galaxy if part.name == name]) or (fields, name) == ("QU", "CO"):
                     continue
                 result = clean(maps, instrument, component=component)
-                own = emission(parts, passband(band), cmb.shape) / responses(nine.replace(bands=[band]), [component]).item()
+                own = (
+                    emission(parts, passband(band), cmb.shape)
+                    / responses(nine.replace(bands=[band]), [component]).item()
+                )
                 beam = gaussian_beam(result.fwhm_arcmin, survey.lmax, spin=survey.spin)
                 truth = synthesis(filter_alm(analysis(own, survey.lmax), beam), nside)
                 found = [np.std((result.map - truth)[:, r]) / truth[:, r].std() for r in (slice(None), high)]

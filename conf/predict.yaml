@@ -23,7 +23,7 @@ measure_transfer: false  # fit again with a known signal added, to measure how m
 ckpt: null  # a checkpoint or a run folder, which fixes the bands, the Nside and the fields; null or builtin: the shipped network
 network: null  # with the ckpt of model=custom: the class that it was trained with, such as my.Net
 
-instrument: null  # without ckpt: planck, wmap9, cmbs4 or a YAML file
+instrument: null  # without ckpt: a built-in name such as planck, or a YAML file
 method: null  # an ILC in place of the network: nilc (needlet), hilc (harmonic) or ilc (pixel)
 bands: null  # without ckpt: the bands that the maps are, if not the instrument's default ones or all of them
 nside: null  # without ckpt: the working resolution; null is the finest map's
@@ -32,5 +32,5 @@ fields: null  # without ckpt: T (the default), QU or TQU
 reference: null  # a CMB map to compare with, at any Nside
 reference_unit: null  # replaces its header's unit
 reference_fwhm_arcmin: null  # its Gaussian beam; null is its header's, or failing that the cleaned map's
-baselines: [nilc]  # with ckpt and reference: the ILCs that are scored beside the network
+baselines: [nilc]  # with reference: the ILCs that are scored beside a network
 analysis_mask: null  # like mask, but only for the spectra and the comparison

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import healpy as hp
 import numpy as np
@@ -19,11 +20,12 @@ from cmbnet.sphere.layout import one_face
 from cmbnet.units import cmb_per_rj
 
 MAPS, TRUTH = sky()
+nilc = partial(cmbnet.clean, method="nilc")
 
 
 @pytest.fixture(scope="module")
 def exact():
-    return error(cmbnet.clean(MAPS, INSTRUMENT, calibrate=False).cmb, TRUTH)
+    return error(nilc(MAPS, INSTRUMENT, calibrate=False).cmb, TRUTH)
 
 
 def changed(band, values):
@@ -35,8 +37,8 @@ def changed(band, values):
 @pytest.mark.parametrize("gain", [1.003, 1.01, 1.02])
 def test_one_miscalibrated_band_is_measured_and_corrected(exact, gain):
     maps, _ = sky(gains=[1, gain, 1, 1])
-    result = cmbnet.clean(maps, INSTRUMENT)
-    assert error(result.cmb, TRUTH) < 1.25 * exact < error(cmbnet.clean(maps, INSTRUMENT, calibrate=False).cmb, TRUTH)
+    result = nilc(maps, INSTRUMENT)
+    assert error(result.cmb, TRUTH) < 1.25 * exact < error(nilc(maps, INSTRUMENT, calibrate=False).cmb, TRUTH)
     found = result.calibration.agreement
     assert found.gain[1] / found.gain[2] == pytest.approx(gain, abs=2 * found.gain_error[1])
     assert np.vdot(result.cmb[:, HIGH], TRUTH[:, HIGH]) / np.sum(TRUTH[:, HIGH] ** 2) == pytest.approx(1, abs=0.008)
@@ -48,10 +50,10 @@ def test_errors_in_every_gain_and_beam_cost_little(seed, stokes):
     rng = np.random.default_rng(seed)
     gains, fwhm = rng.uniform(0.98, 1.02, 4), FWHM * rng.choice([0.98, 1.02], 4)
     (right, truth), (wrong, _) = sky(seed=seed, stokes=stokes), sky(seed=seed, stokes=stokes, gains=gains, fwhm=fwhm)
-    exact = cmbnet.clean(right, INSTRUMENT)
+    exact = nilc(right, INSTRUMENT)
     assert exact.calibration.correction is None
     beams, target = INSTRUMENT.beams(LMAX, spin=2 * stokes - 2), INSTRUMENT.target_beam(LMAX, spin=2 * stokes - 2)
-    for cleaned in (cmbnet.clean(wrong, INSTRUMENT).cmb, ilc.clean(wrong, beams, target, method="nilc")):
+    for cleaned in (nilc(wrong, INSTRUMENT).cmb, ilc.clean(wrong, beams, target, method="nilc")):
         assert error(cleaned, truth, common=True) < 1.25 * error(exact.cmb, truth, common=True)
 
 
@@ -66,7 +68,7 @@ def test_measured_gains_are_the_true_ones_within_their_errors(gains, seed):
 def test_a_beam_of_another_shape_shows_in_the_agreement_and_is_corrected(exact):
     sidelobe = 1 - 0.02 * (1 - np.exp(-((np.arange(LMAX + 1) / 40) ** 2)))
     alm = hp.map2alm(MAPS[2, 0])
-    result = cmbnet.clean(changed(2, MAPS[2] + hp.alm2map(hp.almxfl(alm, sidelobe - 1), NSIDE)), INSTRUMENT)
+    result = nilc(changed(2, MAPS[2] + hp.alm2map(hp.almxfl(alm, sidelobe - 1), NSIDE)), INSTRUMENT)
     found = result.calibration.agreement
     curve = found.response[2] / found.response[1]
     np.testing.assert_allclose(curve[-3:], np.interp(found.ell[-3:], np.arange(LMAX + 1), sidelobe), atol=0.004)
@@ -84,7 +86,7 @@ def test_halves_and_patches_are_corrected_too():
     face, gains = one_face(NSIDE, 0).footprint, [1.02, 1, 0.985, 1]
     other_noise = np.float32(0.5 * np.random.default_rng(0).standard_normal(MAPS.shape))
     right, wrong = (
-        cmbnet.clean(maps, INSTRUMENT, mask=face, halves=[maps + other_noise, maps - other_noise])
+        nilc(maps, INSTRUMENT, mask=face, halves=[maps + other_noise, maps - other_noise])
         for maps in (MAPS, sky(gains=gains)[0])
     )
     np.testing.assert_allclose((wrong.halves[0].cmb + wrong.halves[1].cmb) / 2, wrong.cmb, atol=0.01)
@@ -113,7 +115,7 @@ def test_a_network_is_calibrated_like_an_ilc(trained):
 @pytest.mark.parametrize("gain", [1, 1.02])
 def test_the_solar_dipole_is_removed(exact, gain):
     gains = np.float32([1, gain, 1, 1])[:, None, None]
-    result = cmbnet.clean((MAPS + SOLAR) * gains, INSTRUMENT)
+    result = nilc((MAPS + SOLAR) * gains, INSTRUMENT)
     assert result.dipole_removed and error(result.cmb, TRUTH) < (1.01 if gain == 1 else 1.25) * exact
     assert np.linalg.norm(hp.fit_dipole(np.where(HIGH, result.cmb - TRUTH, hp.UNSEEN)[0])[1]) < 3 + 1500 * (gain - 1)
     assert not cmbnet.clean(MAPS * gains, INSTRUMENT, method="ilc").dipole_removed
@@ -145,20 +147,21 @@ MISMATCHES = {
 def test_what_no_calibration_explains_is_refused_with_its_cause(fault):
     make, cause = MISMATCHES[fault]
     with pytest.raises(CmbnetError, match=cause) as refusal:
-        cmbnet.clean(make(), INSTRUMENT)
+        nilc(make(), INSTRUMENT)
     assert "\n" not in str(refusal.value)
 
 
 def test_a_half_with_swapped_bands_is_refused():
     noise = np.float32(np.random.default_rng(0).standard_normal(MAPS.shape))
     with pytest.raises(CmbnetError, match=r"half 2: .*swapped"):
-        cmbnet.clean(MAPS, INSTRUMENT, halves=[MAPS + noise, (MAPS - noise)[[1, 0, 2, 3]]])
+        nilc(MAPS, INSTRUMENT, halves=[MAPS + noise, (MAPS - noise)[[1, 0, 2, 3]]])
 
 
 def test_the_command_reports_the_gains(tmp_path, capsys):
     write_bands(tmp_path, sky(gains=[1, 1.01, 1, 1])[0])
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(INSTRUMENT.model_dump(mode="json", exclude_none=True)))
-    main(["predict", f"instrument={tmp_path}/mine.yaml", f"maps={tmp_path}/band_*.fits", f"out={tmp_path}/out"])
+    given = [f"instrument={tmp_path}/mine.yaml", f"maps={tmp_path}/band_*.fits", "method=nilc"]
+    main(["predict", *given, f"out={tmp_path}/out"])
     found = json.loads((tmp_path / "out/metrics.json").read_text())["calibration"]
     bands = found["bands"]
     assert found["corrected"] and bands["143"]["gain"] / bands["217"]["gain"] == pytest.approx(1.01, abs=0.003)

@@ -56,7 +56,9 @@ def as_weights(source: WeightsSource) -> Weights:
     if isinstance(source, str | Path):
         return read_weights(source)
     if not isinstance(weights := source.weights if isinstance(source, Prediction) else source, Weights):
-        raise CmbnetError(f"weights={source!r:.80} has none: give the result of an ILC or a hybrid, or its folder")
+        raise CmbnetError(
+            f"weights={source!r:.80} has none: give the result of an ILC, the shipped network or a hybrid"
+        )
     return weights
 
 

@@ -74,7 +74,7 @@ def find_weights(path: str | Path) -> Path:
     path = Path(path).expanduser()
     if not (file := path / FILE if path.is_dir() else path).is_file():
         raise CmbnetError(
-            f"{file}: no such file: give weights= the out= folder of a `cmbnet predict` with an ILC or a hybrid"
+            f"{file}: no such file: give weights= the out= folder of a `cmbnet predict` that wrote weights.npz"
         )
     return file
 
