@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from cmbnet.cleaners.frontend import Frontend
 from cmbnet.cleaners.networks.base import Estimate, Needs, Network
@@ -123,9 +123,14 @@ class ResidualUNetNetwork(Network):
 
     def before_step(self, progress: float) -> None:
         # A few crops of so uneven a sky have statistics of their own, which cleaning won't have.
+        if progress < self.settings.freeze_norm_at:
+            return
         for layer in self.body.modules():
-            if isinstance(layer, nn.BatchNorm2d):
-                layer.train(progress < self.settings.freeze_norm_at)
+            if isinstance(layer, nn.BatchNorm2d) and layer.training:
+                layer.eval()
+                if distributed.is_initialized():  # each rank has gathered its own, and the first one's are saved
+                    for statistic in layer.buffers():
+                        distributed.broadcast(statistic, src=0)
 
 
 def _body(settings: UNetSettings, survey: Survey) -> UNet:
