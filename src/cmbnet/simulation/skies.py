@@ -1,9 +1,9 @@
 """Stores of simulated skies, or of a user's own, named by what determines their content."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -59,15 +59,22 @@ class Skies:
 def prepare_skies(survey: Survey, data_dir: Path, *, part: tuple[int, int] = (0, 1)) -> list[Skies]:
     """`open_skies` for the training, validation and test splits, unless they can't all fit."""
     require_room(survey, data_dir)
-    return [open_skies(survey, split, data_dir, part=part) for split in SPLITS]
+    build = cache(partial(_simulator, survey))  # a template Galaxy takes as long to set up as a dozen skies
+    return [_filled(survey, split, data_dir, part, build) for split in SPLITS]
 
 
 def open_skies(survey: Survey, split: Split, data_dir: Path, *, part: tuple[int, int] = (0, 1)) -> Skies:
     """Simulate or convert the skies that are missing, or share i of n of them, and open the split."""
     require_room(survey, data_dir, splits=[split])
+    return _filled(survey, split, data_dir, part, partial(_simulator, survey))
+
+
+def _filled(
+    survey: Survey, split: Split, data_dir: Path, part: tuple[int, int], build: Callable[[], Simulator]
+) -> Skies:
     store = _store(survey, split, data_dir)
     if store.count_missing():
-        simulator, layout = Simulator(survey, instrument=_stored_instrument(survey)), survey.layout()
+        simulator, layout = build(), survey.layout()
         from_folder = survey.sky.kind == "folder"
 
         def make(index: int) -> dict[str, np.ndarray]:
@@ -94,7 +101,11 @@ def require_room(survey: Survey, data_dir: Path, *, splits: Sequence[Split] = SP
         job = f"storing {sum(getattr(survey.skies, split) for split in splits):,} skies at Nside {survey.nside}"
         require_disk(n_bytes, Path(data_dir), job, files=sum(count * spec.item_files() for count, spec in missing))
         require_code(survey.sky)
-        Simulator(survey, instrument=_stored_instrument(survey))
+        _simulator(survey)
+
+
+def _simulator(survey: Survey) -> Simulator:
+    return Simulator(survey, instrument=_stored_instrument(survey))
 
 
 def _to_store(survey: Survey, data_dir: Path | None, splits: Sequence[Split]) -> list[tuple[int, ArraySpec]]:
