@@ -86,16 +86,23 @@ def test_outputs_gradients_and_statistics_equal_the_plain_networks(device):
 @pytest.mark.parametrize("device", DEVICES)
 def test_mixed_precision_stays_close_to_float64(device, bfloat16_cpu):
     plain, ours = twins()
-    autocast, images = copy.deepcopy(plain).float(), torch.randn(2, 3, 16, 32)
-    expected, found = plain(images.double()), ours.to(device)(images.to(device))
-    expected.square().mean().backward()
-    found.square().mean().backward()
-    assert found.dtype == torch.float32
-    assert relative_error(found, expected) < 0.02
+    autocast, errors = copy.deepcopy(plain).float(), []
+    ours.to(device)
     # Rounding moves a few values across PReLU's kink, so gradients are judged against torch's own mixed precision.
-    with torch.autocast("cpu", torch.bfloat16):
-        autocast(images).float().square().mean().backward()
-    assert relative_error(gradients(ours), gradients(plain)) < relative_error(gradients(autocast), gradients(plain))
+    # In any one batch, chance decides which of the two is closer.
+    for images in torch.randn(60, 2, 3, 16, 32):
+        for net in (plain, ours, autocast):
+            net.zero_grad()
+        expected, found = plain(images.double()), ours(images.to(device))
+        expected.square().mean().backward()
+        found.square().mean().backward()
+        assert found.dtype == torch.float32
+        assert relative_error(found, expected) < 0.02
+        with torch.autocast("cpu", torch.bfloat16):
+            autocast(images).float().square().mean().backward()
+        errors.append([relative_error(gradients(net), gradients(plain)) for net in (ours, autocast)])
+    own, torchs = torch.tensor(errors).mean(dim=0)
+    assert own < torchs
 
 
 @pytest.mark.parametrize("device", DEVICES)
