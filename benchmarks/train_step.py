@@ -1,8 +1,8 @@
 """A training step of cmbnet's U-Net, beside the same network written plainly in eager float32.
 
 Speed: forward, L1 loss, backward and Adam on four bands. Each contender has a process of its own, because the
-allocator's settings last for a process. On a CPU the plain network is also timed with cmbnet's allocator settings, to
-show how much of the gain is theirs.
+allocator's settings last for a process. On a CPU they help the plain network too, so ratios are to that network with
+cmbnet's allocator settings. `--cpu-time` suits one thread on a busy machine.
 
 Loss: both networks start from the same weights and see the same simulated Planck skies at a lower Nside, with an
 exponentially falling learning rate. Several seeds show how far two runs differ by chance.
@@ -63,10 +63,11 @@ def seconds_per_step(model, shape, args, *, fast, allocator, compiled=False):
     net = torch.compile(net) if compiled else net
     maps = 100 * torch.randn(shape, device=args.device)
     target, seconds = maps[:, :1] / TARGET_SCALE, []
+    clock = time.process_time if args.cpu_time else time.perf_counter
     for _ in range(3 + args.repeats):
-        start = time.perf_counter()
+        start = clock()
         step(net, optimizer, maps, target)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return statistics.median(seconds[3:])
 
 
@@ -74,9 +75,9 @@ def compare_speed(model, args):
     batch = args.batch or TIMED_BATCH[args.device][model]
     shape = (batch, 4, 4 * args.nside, 3 * args.nside) if model == "unet8" else (batch, 4, args.nside, args.nside)
     print(f"\n{model}: a step on {' x '.join(map(str, shape))} (Nside {args.nside}), median of {args.repeats}")
-    contenders = {"plain float32": {"fast": False, "allocator": False}}
+    contenders = {"plain float32": {"fast": False, "allocator": True}}
     if args.device == "cpu":
-        contenders["plain float32, cmbnet's allocator"] = {"fast": False, "allocator": True}
+        contenders["plain float32, default allocator"] = {"fast": False, "allocator": False}
     contenders["cmbnet"] = {"fast": True, "allocator": True}
     if args.compile:
         contenders["cmbnet, compiled"] = {"fast": True, "allocator": True, "compiled": True}
@@ -140,6 +141,7 @@ def main():
     speed.add_argument("--nside", type=int, default=512, choices=[256, 512, 1024, 2048])
     speed.add_argument("--batch", type=int, help="default: 1 sky or 8 faces on a CPU, the paper's batch on a GPU")
     speed.add_argument("--repeats", type=int, default=5, help="timed steps, after three that warm up")
+    speed.add_argument("--cpu-time", action="store_true", help="count CPU seconds, not the wall clock's")
     speed.add_argument("--compile", action="store_true", help="also time torch.compile")
     loss.add_argument("--loss-nside", type=int, default=64)
     loss.add_argument("--steps", type=int, help=f"default: {LOSS_STEPS}")
