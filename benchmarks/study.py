@@ -62,7 +62,6 @@ def train_all(out, scale, overrides, sweep, family, seed):
     model = family if family == "hybrid" else "unet8" if sweep == "full" else "unet5"
     options = [*options, f"model={model}", f"scale={scale}", f"seed={seed}", "sky=fixed", "paired_skies=0"]
     options += [] if sweep == "cmbs4" else ["instrument=planck_ideal"]
-    options += [] if sweep == "cmbs4" else ["instrument=planck_ideal"]
     options += [] if sweep == "full" else ["nside=512"]
     options.append("baselines=[nilc]" if family == "hybrid" else "baselines=[]")
     data = [override for override in overrides if override.startswith("data_dir=")]

@@ -3,7 +3,8 @@
 #
 #   scripts/local_slurm.sh scripts/check_slurm.sh [FOLDER]
 #
-# It takes five minutes, most of which Slurm makes the requeued job wait.
+# It takes five minutes, most of which Slurm makes the requeued job wait. Without Slurm's accounting, submitit
+# warns that `sacct` fails, and waits for the jobs' results instead.
 set -euo pipefail
 out=${1:-$(mktemp -d)}
 echo "Runs and logs are under $out"
@@ -13,7 +14,7 @@ train() {
     'model.network.decoder_kernels=[4,2]' model.batch=2 'baselines=[]' paired_skies=0 report=false \
     "data_dir=$out/data" "$@"
 }
-two_tasks=(trainer.devices=2 hydra.launcher.cpus_per_task=1 model.steps=600)
+two_tasks=(trainer.devices=2 hydra.launcher.cpus_per_task=1 model.steps=300)
 
 echo "== A sweep"
 train experiment=two_band,four_band model.steps=10 "out=$out/sweep"

@@ -1,4 +1,4 @@
-# The full-sky network of Wang et al. 2022, with a recipe that converges on a CPU (docs/unet.md).
+# The full-sky network of Wang et al. 2022, with a recipe for far shorter runs than theirs (docs/unet.md).
 name: unet8
 network:
   kind: unet
