@@ -42,7 +42,7 @@ def test_it_is_the_default_and_beats_the_needlet_ilc(result):
     assert result.method == "builtin" and not result.cleaned.outside.any()
     assert planck.error(result.cmb, truth) < 0.9 * planck.error(ilc.cmb, truth)
     errors = np.abs(hp.remove_dipole((result.cmb - truth)[0])) / result.cleaned.sigma[0]
-    assert 0.55 < np.mean(errors < 1) < 0.85
+    assert 0.5 < np.sqrt(np.mean(errors**2)) < 1.3  # this sky lacks the sources that σ allows for
 
 
 @pytest.mark.parametrize("stokes", [1, 2])
@@ -111,7 +111,9 @@ def test_tuning_starts_from_the_shipped_weights_for_any_bands(tiny, data_dir, tm
     sizes = ["nside=32", "skies.train=1", "skies.val=1", "model.steps=2", "model.lr=1e-6", "model.final_lr=1e-6"]
     tuned = cmbnet.load_model(train(tiny("init=builtin", "bands=[70,143,353]", *sizes), tmp_path, data_dir=data_dir))
     assert tuned.provenance["init"] == "builtin"
-    for ours, shipped in zip(tuned.network.parameters(), cmbnet.load_model("builtin").network.parameters(), strict=True):
+    for ours, shipped in zip(
+        tuned.network.parameters(), cmbnet.load_model("builtin").network.parameters(), strict=True
+    ):
         torch.testing.assert_close(ours, shipped, atol=1e-4, rtol=0)
     assert cmbnet.clean(planck.sky()[0], planck.INSTRUMENT, model=tuned, nside=32).method == "any_instrument"
     with pytest.raises(CmbnetError, match="train the same"):
@@ -151,3 +153,15 @@ def test_the_pieces_weights_act_on_a_wave_as_stated(wave):
     given = fine[0, 1, 64:-64, 64:-64]
     expected = guide_weights(weights, torch.tensor([wave]))[1].item()
     assert ((out * given).sum() / given.square().sum()).item() == pytest.approx(expected, abs=0.06)
+
+
+def test_a_source_that_no_weights_can_remove_is_filled_in_and_flagged(tmp_path):
+    maps, truth = planck.sky()
+    maps, places = maps[1:3].copy(), np.random.default_rng(0).choice(np.flatnonzero(planck.HIGH), 20)
+    maps[:, 0, places] += np.random.default_rng(1).uniform(0.5, 1, (2, 20)) * [[6e4], [1e4]]
+    options = {"instrument": planck.INSTRUMENT, "bands": ["143", "217"], "calibrate": False}
+    found, ilc = (cmbnet.clean(maps, **options, method=method) for method in (None, "nilc"))
+    assert found.cleaned.filled[places].mean() > 0.7 and found.summary()["filled"] <= 0.003
+    assert np.median(np.abs(found.cmb - truth)[0, places]) < 0.5 * np.median(np.abs(ilc.cmb - truth)[0, places])
+    found.write(tmp_path / "cmb.fits")
+    np.testing.assert_array_equal(hp.read_map(tmp_path / "cmb.fits", field=["FILLED"]), found.cleaned.filled)

@@ -4,9 +4,9 @@ defaults:
   - override /model: any_instrument
 
 nside: 512
-skies: {train: 3000, val: 100, test: 8}
+skies: {train: 2144, val: 25, test: 8}
 model:
   network: {random_instruments: true}
   lr: 0.003
-  steps: 30000
-  batch: 192
+  steps: 10000
+  batch: 32

@@ -8,8 +8,8 @@ budgets:  # of each model, on the full sky and on a patch
     full: {steps: 3000, batch: 16}
     patch: {steps: 1500, batch: 16}
   any_instrument:
-    full: {steps: 500, batch: 16}
-    patch: {steps: 500, batch: 16}
+    full: {steps: 1000, batch: 16}
+    patch: {steps: 1000, batch: 16}
   unet8:
     full: {steps: 300, batch: 4}
     patch: {steps: 300, batch: 4}

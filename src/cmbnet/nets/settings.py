@@ -92,6 +92,8 @@ class AnyInstrumentSettings(_BuiltIn):
 
     kind: Literal["any_instrument"] = "any_instrument"
     channels: tuple[PositiveInt, ...] = Field((24, 48, 96), min_length=1, max_length=4)
+    fade_at: PositiveFloat | None = 2.0
+    """The stated error, over its median, at which half of the correction is applied. None applies all of it."""
     random_instruments: bool = False
     """Whether each sky has an instrument, a field, a cut and an Nside of its own, up to the survey's."""
 

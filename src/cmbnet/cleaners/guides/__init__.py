@@ -66,7 +66,7 @@ class Guides:
             guide_filters(model, needlets, power, lmax=lmax, uncertainty=observations.uncertainty)
             for needlets, power in zip(seen, cross_spectrum(parts.combined, parts.combined), strict=True)
         ]
-        guides = cls(ilc, np.float32([each.weights[: lmax + 1] for each in filters]), nside)
+        guides = cls(ilc, np.array([each.weights[: lmax + 1] for each in filters], np.float32), nside)
         guided = guides._maps(parts, observations)
         context = _context(observations, guided, np.mean([each.facts for each in filters], axis=0), nside)
         return guides, guided, Facts(context, math.sqrt(np.mean([each.beyond_uk**2 for each in filters])))
@@ -144,4 +144,4 @@ def _context(observations: Observations, guided: Guided, facts: np.ndarray, nsid
         math.log(max(observations.kept.mean(), 0.01)),
         2.0 * (len(guided.ilc) - 1),
     ]
-    return np.float32([math.log(unit), *relative, *(0.5 * facts[SIZES:]), *sky])
+    return np.array([math.log(unit), *relative, *(0.5 * facts[SIZES:]), *sky], np.float32)

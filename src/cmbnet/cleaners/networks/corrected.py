@@ -32,6 +32,8 @@ class Corrected:
     """The base faces that hold kept pixels."""
     weights: np.ndarray
     """(face, stokes, piece, row, column), in half precision."""
+    trust: np.ndarray
+    """(stokes, pixel) at the network's Nside: the share of the correction that is applied."""
     filled: np.ndarray
     """The pixels that are filled in from their surroundings."""
 
@@ -45,7 +47,9 @@ class Corrected:
 
     def corrected(self, ilc: np.ndarray, change: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """(stokes, pixel) from the ILC, and the correction at the network's Nside."""
-        cmb = ilc - _at_nside(change, nside_of(ilc))
+        if len(change) == 1:  # T's level is arbitrary, and an uneven share of it would be a pattern
+            change = change - np.float32((change * self.trust).sum(dtype=float) / self.trust.sum(dtype=float))
+        cmb = ilc - _at_nside(change * self.trust, nside_of(ilc))
         if not self.filled.size:
             return cmb
         known = kept.copy()
@@ -56,9 +60,10 @@ class Corrected:
         """As for a `Combination`. E and B both get the mean of Q's and U's correction."""
         nside = self.guides.nside
         base = ducc0.healpix.Healpix_Base(nside, "RING")
-        x, y, face = base.pix2xyf(base.vec2pix(directions)).T
+        x, y, face = base.pix2xyf(pixels := base.vec2pix(directions)).T
         rows, columns = ((nside - 1 - at + HALO) // 2 for at in (y, x))
         local = self.weights[np.searchsorted(self.faces, face), :, :, rows, columns].mean(axis=1, dtype=np.float32)
+        local *= self.trust[:, pixels].mean(axis=0)[:, None]
         waves = torch.from_numpy(np.float32(ell * np.radians(pixel_arcmin(nside) / 60)))
         return self.guides.weights_at(ell, directions, guide_weights(torch.from_numpy(local), waves).numpy())
 

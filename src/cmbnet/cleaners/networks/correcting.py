@@ -31,7 +31,7 @@ def fit_correction(body: Corrector, observations: Observations, nulls: np.ndarra
         logger.warning("These maps are unlike any that the network was trained on, so this is the needlet ILC's result")
         return Fitted(Cleaned(guided.ilc, observations.kept, outside=observations.kept), Combined(guides.ilc))
 
-    kept = observations.kept if nside == observations.nside else regrade(np.float32(observations.kept), nside) > 0
+    kept = ~regrade(~observations.kept, nside)
     used = np.flatnonzero(kept[faces(nside)].any(axis=(1, 2)))
     change, sigma = np.zeros((2, *guided.fine.shape[1:]), np.float32)
     weights = np.empty((len(used), n_stokes, PIECES, *(nside // 2 + HALO,) * 2), np.float16)
@@ -42,11 +42,14 @@ def fit_correction(body: Corrector, observations: Observations, nulls: np.ndarra
             result = body(*(x.to(device) for x in (*images, inside)), *numbers)
             torch.from_numpy(weights[part]).flatten(0, 1).copy_(result.weights)
             change[:, own], sigma[:, own] = own_pixels(result.correction, own), own_pixels(result.sigma, own)
+    # Where the sky is bright, the correction rests on what training Galaxies have in common, and another may differ.
+    halfway = (body.settings.fade_at or np.inf) * float(np.median(sigma[:, sample_pixels(kept)]))
+    trust = (sigma > 0) / (1 + (sigma / halfway) ** 2)
     if nside < observations.nside:
         sigma = regrade(np.hypot(sigma, np.float32(facts.beyond_uk)), observations.nside)
     sigma *= observations.kept
     filled = _hopeless(guided.ilc[0], sigma[0], observations.kept) if n_stokes == 1 else None
-    apply = Corrected(guides, used, weights, np.flatnonzero(() if filled is None else filled))
+    apply = Corrected(guides, used, weights, trust, np.flatnonzero(() if filled is None else filled))
     cmb = apply.corrected(guided.ilc, change, observations.kept)
     return Fitted(Cleaned(cmb, observations.kept, sigma, np.zeros_like(observations.kept), filled), apply)
 

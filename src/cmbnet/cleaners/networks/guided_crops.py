@@ -34,27 +34,26 @@ from cmbnet.store import ArraySpec, Store
 SIDE = 64
 _PLANE_SHARE, _PLANE_WIDTH = 0.3, 0.1  # of the crops are drawn from an exponential disc this wide in sin b
 _GAIN_SCATTER = 0.1
-_CONTEXT_NOISE = 0.2  # without it, the network would know each training sky by its context
-_GUIDE_SCATTER = 0.0
-_ILC_SCATTER = 0.0
+_CONTEXT_NOISE = 0.25  # without it, the network would know each training sky by its context
 _VALIDATION_CROPS = 16
 _FINE = 3 + 2 * FINE_GUIDES + 1  # the CMB, the kept pixels, the ILC and the fine guides, and the last two's noise
 _SIZES = (_FINE * SIDE**2, 2 * COARSE_GUIDES * (SIDE // 2) ** 2, CONTEXT)
 
 
 class _Share(NamedTuple):
-    skies: float
+    skies: int
+    """Relative to the other Nsides'. A sky at 512 takes as long to make as forty at 64."""
     crops: int
     """Of each sky."""
     examples: float
 
 
 _SHARES = {
-    32: _Share(0.12, 4, 0.03),
-    64: _Share(0.64, 8, 0.4),
-    128: _Share(0.2, 20, 0.34),
-    256: _Share(0.03, 64, 0.14),
-    512: _Share(0.01, 192, 0.09),
+    32: _Share(250, 4, 0.03),
+    64: _Share(1380, 8, 0.39),
+    128: _Share(425, 20, 0.33),
+    256: _Share(75, 64, 0.16),
+    512: _Share(14, 192, 0.09),
 }
 
 
@@ -102,7 +101,9 @@ class CropStores:
         return errors / sum(int(batch["kept"].sum()) for batch in batches)
 
     def _item(self, sky: Callable, nside: int, crops: int, index: int) -> Batch:
-        return {"crops": _crops(*sky(index), crops, generator(self.survey.seed, f"{self.split}/crops/{nside}", index))}
+        survey, maps, noise, cmb = sky(index)
+        rng = generator(self.survey.seed, f"{self.split}/crops/{nside}", index)
+        return {"crops": _crops(survey, maps, noise, cmb, crops, rng)}
 
     def _own(self, nside: int, count: int, arrays: dict[str, ArraySpec], data_dir: Path) -> tuple[Store, Callable]:
         survey, skies = self.survey, open_skies(self.survey, self.split, data_dir)
@@ -155,17 +156,12 @@ class GuidedCrops:
         fine_noise[:], coarse_noise[:] = rephased(fine_noise, turns), rephased(coarse_noise, turns, pixel=2)
         examples = _examples(fine, coarse, context)
         rng = np.random.default_rng(seed)
-        draws = torch.from_numpy(rng.standard_normal((len(fine), 10 + CONTEXT), np.float32)).to(fine.device)
-        examples["context"][:, 1, :-1] += _CONTEXT_NOISE * draws[:, 11:]
-        images = examples["images"]
-        images[:, :2] += _ILC_SCATTER * draws[:, 2, None, None, None, None] * images[:, 1:2]
-        images[:, 2:] *= torch.exp(_GUIDE_SCATTER * draws[:, 3:10, None, None, None])
-        examples["context"][:, 0, 2:9] += _GUIDE_SCATTER * draws[:, 3:10]
+        draws = torch.from_numpy(rng.standard_normal((len(fine), 1 + CONTEXT), np.float32)).to(fine.device)
+        examples["context"][:, 1, :-1] += _CONTEXT_NOISE * draws[:, 2:]
         polarized = context[:, -1] > 0  # Q and U may have either sign, which T's foregrounds can't
-        gains = (torch.exp(_GAIN_SCATTER * draws[:, 0]) * torch.where(polarized, draws[:, 1].sign(), 1))[
-            :, None, None, None
-        ]
-        examples["images"], examples["cmb"] = examples["images"] * gains[:, None], examples["cmb"] * gains
+        gains = torch.exp(_GAIN_SCATTER * draws[:, 0]) * torch.where(polarized, draws[:, 1].sign(), 1)
+        examples["images"] = examples["images"] * gains[:, None, None, None, None]
+        examples["cmb"] = examples["cmb"] * gains[:, None, None, None]
         # Faces meet in every orientation, so the network has to work in all of them.
         first = int(rng.integers(8))
         for name in ("images", "cmb", "kept"):
