@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -120,7 +121,7 @@ class NoisyCrops:
         crops, masks = [], []
         for cell in np.searchsorted(self._centres, rng.random(count) * self._centres[-1]):
             corner = np.clip(np.unravel_index(cell, kept.shape) - self.shape // 2, 0, kept.shape - self.shape)
-            window = (..., *map(slice, corner, corner + self.shape, strict=True))
+            window: tuple[Any, ...] = (..., *map(slice, corner, corner + self.shape, strict=True))
             if (index := int(rng.choice(live))) not in self._live:
                 self._live[index] = self.skies.read(index)
             crop, angle = self._live[index][window].copy(), rng.uniform(0, 2 * np.pi)
