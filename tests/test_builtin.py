@@ -111,10 +111,8 @@ def test_tuning_starts_from_the_shipped_weights_for_any_bands(tiny, data_dir, tm
     sizes = ["nside=32", "skies.train=1", "skies.val=1", "model.steps=2", "model.lr=1e-6", "model.final_lr=1e-6"]
     tuned = cmbnet.load_model(train(tiny("init=builtin", "bands=[70,143,353]", *sizes), tmp_path, data_dir=data_dir))
     assert tuned.provenance["init"] == "builtin"
-    for ours, shipped in zip(
-        tuned.network.parameters(), cmbnet.load_model("builtin").network.parameters(), strict=True
-    ):
-        torch.testing.assert_close(ours, shipped, atol=1e-4, rtol=0)
+    weights = (list(model.network.parameters()) for model in (tuned, cmbnet.load_model("builtin")))
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
     assert cmbnet.clean(planck.sky()[0], planck.INSTRUMENT, model=tuned, nside=32).method == "any_instrument"
     with pytest.raises(CmbnetError, match="train the same"):
         train(tiny("init=builtin", "model=hybrid"), tmp_path / "other", data_dir=data_dir)
