@@ -73,7 +73,8 @@ def summary(metrics: Mapping[str, Any]) -> str:
     if warning := caveat(metrics):
         lines.append(warning)
     if polarization := metrics.get("polarization"):
-        lines.append(f"In Q and U: {summary(polarization)}")
+        skies = {"skies": metrics["skies"]} if "skies" in metrics else {}
+        lines.append(f"In Q and U: {summary(polarization | skies)}")
     return "\n".join(lines)
 
 
