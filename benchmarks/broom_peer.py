@@ -59,7 +59,7 @@ def broom_nilc(maps, ghz, fwhm_arcmin, target_fwhm_arcmin, component="cmb", **pa
         data = {name: np.asarray(each, np.float64) for name, each in {"total": maps, **parts}.items()}
         outputs = component_separation(Configs(config=config), SimpleNamespace(**data))
     if parts:
-        return [np.reshape(getattr(outputs, f"{name}_residuals")[0], np.shape(maps[0])) for name in parts]
+        return [np.reshape(getattr(outputs, name)[0], np.shape(maps[0])) for name in parts]
     return np.reshape(outputs.total[0], np.shape(maps[0]))
 
 
