@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -45,6 +46,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             from cmbnet.resources import tidy_thread_setting
 
             tidy_thread_setting()  # before any library reads it
+            if command == "bmodes":  # its many small matrices make BLAS's threads spin, if other programs run too
+                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
             from cmbnet.cli.launch import launch
 

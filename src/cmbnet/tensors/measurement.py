@@ -23,8 +23,7 @@ from cmbnet.tensors.recombination import PIVOT, Recombination, Split, residual_s
 R, LENSING, RESIDUALS = 0, 1, slice(2, None)
 """The parameters: r, lensing's amplitude, and the residuals of dust, synchrotron and sources in `RESIDUAL_UK2`."""
 RESIDUAL_UK2 = 1e-6
-_PRIOR_MEANS, _PRIOR_WIDTHS = np.array([0.4, 0.4, 1.3]), np.array([0.27, 0.27, 0.5])
-"""Of each residual, over the predicted one: as found on Galaxies of `sky=random`."""
+_SOURCES, _SOURCES_ERROR = 1.3, 0.5  # over the power that one spectrum for all would give, as in `sky=random`
 _UNFORESEEN = 0.015  # widens the Galaxy's priors
 _SYNCHROTRON_SLOPE = -2.8
 _WEIGHT_DEG = 8.0
@@ -89,9 +88,10 @@ class Measurement:
         responses = [*(modes.modulated(pattern) for pattern in self._made.brightness), modes]
         parts += [each.covariance(cl, cl) for each, cl in zip(responses, RESIDUAL_UK2 * residual_shapes(), strict=True)]
         sources, error = self._sources()
-        predicted = np.r_[self._made.expected_residuals, sources] / RESIDUAL_UK2
-        spread = np.hypot(_PRIOR_WIDTHS * predicted, [_UNFORESEEN, _UNFORESEEN, error / RESIDUAL_UK2 + 1e-6])
-        mean, sigma = np.r_[0, 1, _PRIOR_MEANS * predicted], np.r_[np.inf, lensing_sigma, spread]
+        expected = np.r_[self._made.expected_residuals, _SOURCES * sources] / RESIDUAL_UK2
+        errors = np.r_[self._made.residual_errors, _SOURCES_ERROR * sources] / RESIDUAL_UK2
+        spread = np.hypot(errors, [_UNFORESEEN, _UNFORESEEN, error / RESIDUAL_UK2 + 1e-6])
+        mean, sigma = np.r_[0, 1, expected], np.r_[np.inf, lensing_sigma, spread]
         doubtful = modes.measure(self._made.doubtful) * self._recombined
         if not self._recombined:  # nothing predicts how much of the Galaxy another cleaner leaves
             sigma[RESIDUALS][:2] = np.inf

@@ -31,7 +31,10 @@ _MOMENTS = ("dust_beta", "dust_temperature", "dust_beta", "synchrotron_beta")
 """The third is polarized at 45° to the dust, as a second cloud along the line of sight may be."""
 _TYPICAL_RMS, _GROUPS = np.array([0.05, 0.05, 0.02, 0.1]), np.array([0, 0, 1, 2])  # a group is measured as one
 _LEAST_RMS = np.array([0.02, 0.04, 0.0, 0.04])
-_MODES_PER_AVERSION = 800.0
+_MODES_PER_AVERSION, _LEAST_AVERSION = 800.0, 4.5
+_BAND_COUNTS, _LEFT_OVER_SIMULATED = (6, 15), (0.9, 0.4)
+"""What so_sat and LiteBIRD leave of Galaxies of `sky=random`, over what the simulation of the second step leaves."""
+_RESIDUAL_ERROR = 0.27  # likewise
 _DETECTION = 1.5  # times the largest eigenvalue that noise alone tends to give
 _PATTERN_DEG = 5.0
 _BRIGHTEST = 30.0  # times the median power of dust: brighter sky isn't trusted more
@@ -68,7 +71,8 @@ class Recombination:
     brightness: list[np.ndarray]
     """The local power of dust and of synchrotron, whose means in the footprint's window are one."""
     expected_residuals: np.ndarray
-    """The C_ℓ in µK² at `PIVOT` that is left of simulated dust and synchrotron, whose spectra vary as these do."""
+    """The C_ℓ in µK² at `PIVOT` that dust and synchrotron leave, from a simulation whose spectra vary as these do."""
+    residual_errors: np.ndarray
     source_ratio: float
     """A radio source's flux in the result over that in synchrotron's tracer."""
     largest_noise: np.ndarray
@@ -84,7 +88,7 @@ class Recombination:
         self._modes = (count @ weight) ** 2 / (count @ weight**2)
         self._fit_weight = weight / (weight * (2 * ell + 1) @ footprint.beam[ell] ** 2) / np.mean(footprint.apodized**2)
         # Noise averages down with the number of modes and a foreground doesn't, so more sky means more nulling.
-        aversion = 1 + count[: 2 * PIVOT].sum() / _MODES_PER_AVERSION
+        aversion = max(1 + count[: 2 * PIVOT].sum() / _MODES_PER_AVERSION, _LEAST_AVERSION)
 
         signal, noise = self._covariances(bands)
         noise += np.diag(1e-6 * noise.diagonal() + 1e-12 * np.abs(signal.diagonal()))
@@ -109,7 +113,9 @@ class Recombination:
         self._amounts = np.r_[1, np.zeros(len(self._plain) - 1), -moments @ self._weights[0]]
         drawn = self._unsmoothed(likely.drawn(generator(0, "bmodes/moments")))
         left = [self.apply(_mixed(moments[part].T, drawn[part])) for part in (slice(-1), slice(-1, None))]
-        self.expected_residuals = self._mean_cl(np.stack(left)).diagonal() / self._mean_of(residual_shapes()[:2])
+        simulated = self._mean_cl(np.stack(left)).diagonal() / self._mean_of(residual_shapes()[:2])
+        self.expected_residuals = simulated * np.interp(len(noise), _BAND_COUNTS, _LEFT_OVER_SIMULATED)
+        self.residual_errors = simulated * _RESIDUAL_ERROR
 
         # Each half has its own carriers. Shared ones would bring noise to both, which is worth up to r = ±0.001.
         own_filters = (replace(self._filter, carriers=_carriers(*each)) for each in in_halves)
