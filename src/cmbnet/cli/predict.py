@@ -6,7 +6,7 @@ from typing import Any
 from cmbnet.io.ownership import replaceable
 from cmbnet.io.results import check_out
 from cmbnet.prediction.options import PredictOptions
-from cmbnet.resources import keep_freed_memory
+from cmbnet.resources import keep_freed_memory, wait_briefly
 
 
 def run(config: dict[str, Any], out: Path) -> None:
@@ -16,6 +16,7 @@ def run(config: dict[str, Any], out: Path) -> None:
     from cmbnet.prediction.job import Job
     from cmbnet.report.prediction_summary import summary, write_prediction, write_skies
 
+    wait_briefly()
     if options.ckpt:
         keep_freed_memory()
     job = Job(options, out)

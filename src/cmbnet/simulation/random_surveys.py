@@ -41,9 +41,15 @@ def random_survey(survey: Survey, split: Split, index: int, nside: int) -> Surve
     draw = _varied_built_in if rng.random() < _BUILT_IN_SHARE[nside >= _FINE_NSIDE] else random_instrument
     stated = draw(rng, nside, polarized=polarized)
     error = math.exp(rng.normal(0, 0.25)) if rng.random() < 0.4 else 1.0
-    changes = {"instrument": stated, "bands": None, "nside": nside, "fields": "QU" if polarized else "T"}
-    changes |= {"noise": {"kind": "instrument", "level": error}, "seed": int(rng.integers(2**31))}
-    return survey.replace(**changes, mask=_random_cut(rng, nside))
+    return survey.replace(
+        instrument=stated,
+        bands=None,
+        nside=nside,
+        fields="QU" if polarized else "T",
+        noise={"kind": "instrument", "level": error},
+        seed=int(rng.integers(2**31)),
+        mask=_random_cut(rng, nside),
+    )
 
 
 def random_instrument(rng: np.random.Generator, nside: int, *, polarized: bool = False) -> Instrument:

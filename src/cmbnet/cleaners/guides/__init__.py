@@ -52,12 +52,14 @@ class Guides:
         """None of the maps responds to the (spectrum, band) `nulls`."""
         n_stokes, nside = observations.maps.shape[1], working_nside(observations)
         seen: list[list[tuple[np.ndarray, FaintSky]]] = [[] for _ in range(n_stokes)]
+        lean = aliased_alike(observations)  # then two shortcuts save a third of the time, and cost little
         ilc, parts = Combination.fit_parts(
             observations,
             "nilc",
             nulls=nulls,
             watch=lambda stokes, *needlet: seen[stokes].append(needlet),
-            **_shortcuts(observations),
+            rough=lean,
+            merge_top=lean,
         )
         matrix = ilc.matrix.transpose(2, 0, 1).copy()
         matrix[:, 0] -= np.einsum("lc,lcb->lb", ilc.weights[0], matrix[:, 1:])
@@ -119,11 +121,6 @@ def working_nside(observations: Observations) -> int:
 
 def _up_to(alm: np.ndarray, lmax: int) -> np.ndarray:
     return alm if alm.shape[-1] == (lmax + 1) * (lmax + 2) // 2 else truncate_alm(alm, lmax)
-
-
-def _shortcuts(observations: Observations) -> dict[str, bool]:
-    """They save a third of the time, and cost little where the bands are aliased alike."""
-    return dict.fromkeys(("rough", "merge_top"), aliased_alike(observations))
 
 
 def _context(observations: Observations, guided: Guided, facts: np.ndarray, nside: int) -> np.ndarray:
