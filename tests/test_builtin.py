@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from toy_surveys import survey
 
 import cmbnet
 from cmbnet.cleaners.builtin import SHIPPED
@@ -20,7 +21,9 @@ from cmbnet.nets.corrector import PIECES, correction, guide_weights, pieces
 from cmbnet.nets.fresh_noise import draw_turns, rephased
 from cmbnet.prediction.response import response
 from cmbnet.rng import generator
+from cmbnet.simulation.noise import open_noise
 from cmbnet.simulation.random_surveys import random_instrument
+from cmbnet.simulation.skies import Simulator
 from cmbnet.training.fit import train
 
 
@@ -163,3 +166,10 @@ def test_a_source_that_no_weights_can_remove_is_filled_in_and_flagged(tmp_path):
     assert np.median(np.abs(found.cmb - truth)[0, places]) < 0.5 * np.median(np.abs(ilc.cmb - truth)[0, places])
     found.write(tmp_path / "cmb.fits")
     np.testing.assert_array_equal(hp.read_map(tmp_path / "cmb.fits", field=["FILLED"]), found.cleaned.filled)
+
+
+def test_polarization_that_drowns_in_uneven_noise_is_neither_refused_nor_corrected():
+    instrument = random_instrument(generator(0, "test/instrument", 46), 64, polarized=True)
+    noisy = survey(instrument=instrument, nside=64, fields="QU", noise={"kind": "instrument"}, seed=47)
+    maps = Simulator(noisy).simulate("test", 0)[0] + open_noise(noisy, None).draw("test", 0)
+    assert cmbnet.clean(maps, instrument, fields="QU", method="ilc").calibration.correction is None

@@ -4,7 +4,13 @@ import numpy as np
 
 from cmbnet.calibration.likelihood import Likelihood, fit_leaks
 from cmbnet.calibration.model import GAIN, WIDE, WIDTH, Coefficients, ResponseModel
-from cmbnet.calibration.refusals import refuse_brightness_units, refuse_cut_off, refuse_lost_cmb, refuse_misfits
+from cmbnet.calibration.refusals import (
+    refuse_beams,
+    refuse_brightness_units,
+    refuse_cut_off,
+    refuse_gains,
+    refuse_lost_cmb,
+)
 from cmbnet.calibration.result import Agreement, Calibration
 from cmbnet.calibration.zones import Zones, measure_zones
 from cmbnet.observations import BandMaps
@@ -13,6 +19,7 @@ from cmbnet.sphere.transforms import truncate_alm
 
 _ENOUGH_LMAX = 640  # finer maps are measured to 1.25 Nside or this, which takes a small part of a transform's time
 _FAINTEST_BEAM = 0.05  # of the reference band, beyond which nothing is measured
+_MOST_EE_CL_UK2 = 1e-3  # above ℓ = 10
 _LEAST_SCATTER = 0.01  # when the bands' mean is taken, none counts as better known than this
 
 
@@ -36,12 +43,23 @@ def measure(bands: BandMaps) -> Calibration:
     likelihood = fit_leaks(zones, channels, bands.noise_cl, model.prior(WIDE))
     wide = model.estimate(likelihood, WIDE)
     agreement = _agreement(bands, wide, model.centres, likelihood, zones, channels)
-    refuse_misfits(agreement, wide, bands, zones, channels)
-    rms = model.likeliest_rms(likelihood)
+    refuse_gains(agreement, bands, zones, channels)
+    rms = None
+    if not _drowned(bands):
+        refuse_beams(agreement, wide, bands)
+        rms = model.likeliest_rms(likelihood)
     estimate = None if rms is None else model.estimate(likelihood, rms)
     correction = None if estimate is None else model.response(estimate)
     refuse_lost_cmb(bands, zones, channels, correction)
     return Calibration(agreement, correction, 0.0 if estimate is None else _uncertainty(estimate, reference))
+
+
+def _drowned(bands: BandMaps) -> bool:
+    """Whether every band's Q and U hold more noise than CMB on every scale.
+
+    Noise beyond the stated would then pass for a wrong beam, and a real error would do little harm.
+    """
+    return bands.maps.shape[1] == 2 and bool((bands.noise_cl > _MOST_EE_CL_UK2 * bands.beams**2)[:, 10:].all())
 
 
 def _reach(beam: np.ndarray) -> int:

@@ -54,13 +54,16 @@ def refuse_cut_off(bands: BandMaps) -> None:
             )
 
 
-def refuse_misfits(agreement: Agreement, wide: Coefficients, bands: BandMaps, zones: Zones, channels: Channels) -> None:
-    """Refuse a gain or a beam width that is beyond any real instrument's errors."""
-    names = bands.names
+def refuse_gains(agreement: Agreement, bands: BandMaps, zones: Zones, channels: Channels) -> None:
+    """Refuse a gain that is beyond any real instrument's errors."""
     gain = agreement.gain / np.median(agreement.gain)
     if (np.abs(gain - 1) > GAIN_LIMIT + _SIGMAS * agreement.gain_error).any():
         raise CmbnetError(explain(bands, zones, channels))
 
+
+def refuse_beams(agreement: Agreement, wide: Coefficients, bands: BandMaps) -> None:
+    """Likewise a beam's width."""
+    names = bands.names
     # Beams are compared by -ln B at the smallest scale that is measured, which goes as the square of the width.
     stated = -np.log(np.maximum(bands.beams[:, round(agreement.ell[-1])], 1e-3))
     change = 2 * stated * wide.mean[WIDTH]
