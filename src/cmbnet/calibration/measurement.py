@@ -59,7 +59,9 @@ def _drowned(bands: BandMaps) -> bool:
 
     Noise beyond the stated would then pass for a wrong beam, and a real error would do little harm.
     """
-    return bands.maps.shape[1] == 2 and bool((bands.noise_cl > _MOST_EE_CL_UK2 * bands.beams**2)[:, 10:].all())
+    if bands.maps.shape[1] == 1 or bands.noise_cl is None:
+        return False
+    return bool((bands.noise_cl > _MOST_EE_CL_UK2 * bands.beams**2)[:, 10:].all())
 
 
 def _reach(beam: np.ndarray) -> int:
