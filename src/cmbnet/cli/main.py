@@ -31,7 +31,8 @@ _COMMON = """Every command also takes:
 
 def main(argv: Sequence[str] | None = None) -> None:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    if argv is None:
+    # Training imports Triton, which reports a skipped collection as a leak.
+    if argv is None and command != "train":
         _collect_less()
     try:
         if command in ("-h", "--help"):
